@@ -1,0 +1,119 @@
+//! What every way of reaching a card offers: typed objects, not mailboxes.
+//!
+//! The caller owns ring layout, posting and polling. A back end only makes, changes and destroys
+//! the objects, through firmware commands (PCI, DevX) or through the kernel's ordinary verbs.
+
+mod identity;
+mod objects;
+mod path;
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+pub use identity::*;
+pub use objects::*;
+pub use path::*;
+
+use crate::error::Result;
+
+/// An open card. Every method is control path: it may lock, allocate and block, for a bounded time.
+///
+/// A back end keeps the [`Ring`] of each queue until that queue is destroyed. If a create times
+/// out or a destroy fails, it keeps the memory for good, because the card may still write to it.
+pub trait Card: Send + Sync {
+    /// Which card this is.
+    fn identity(&self) -> &Identity;
+
+    /// What the card says that it can do now.
+    fn capabilities(&self) -> &Capabilities;
+
+    /// The state and addresses of a port, numbered from 1.
+    fn port(&self, number: u8) -> Result<Port>;
+
+    /// Makes a protection domain.
+    fn alloc_pd(&self) -> Result<Object>;
+
+    /// Makes a doorbell page of exactly this kind; falling back is the caller's choice.
+    fn alloc_uar(&self, doorbell: Doorbell) -> Result<Uar>;
+
+    /// Registers memory, addressed by its virtual address. The object's number is the key.
+    ///
+    /// # Safety
+    /// The memory must stay mapped until the key is destroyed.
+    unsafe fn register(&self, pd: Object, memory: NonNull<[u8]>, access: Access) -> Result<Object>;
+
+    /// Makes an unbound indirect key, to which a UMR request can bind up to `entries` ranges.
+    fn create_indirect_key(&self, pd: Object, entries: u32) -> Result<Object>;
+
+    /// Makes a completion queue.
+    fn create_cq(&self, spec: &CqSpec) -> Result<Object>;
+
+    /// Makes a shared receive queue.
+    fn create_srq(&self, spec: &SrqSpec) -> Result<Object>;
+
+    /// Makes a queue pair, in the INIT state.
+    fn create_qp(&self, spec: &QpSpec) -> Result<Object>;
+
+    /// Takes an RC queue pair from INIT through RTR to RTS.
+    fn connect_qp(&self, qp: Object, connection: &Connection) -> Result<()>;
+
+    /// Moves a queue pair to the error state, which flushes its requests.
+    fn fail_qp(&self, qp: Object) -> Result<()>;
+
+    /// Finds the way from one of a port's addresses to a peer. This can block for a second.
+    fn resolve_path(&self, request: &PathRequest) -> Result<Path>;
+
+    /// Destroys an object. Whatever depends on it must be gone.
+    fn destroy(&self, object: Object) -> Result<()>;
+
+    /// The next asynchronous event, without blocking. It also does the back end's own upkeep
+    /// (page requests, the health check), so call it a few times a second.
+    fn poll_event(&self) -> Option<Event>;
+
+    /// The engine to turn, if this card is software that runs inside the process.
+    fn engine(&self) -> Option<Arc<dyn Engine>> {
+        None
+    }
+}
+
+/// A software card's share of the processor.
+pub trait Engine: Send + Sync {
+    /// Does a bounded amount of the card's work, and says whether there was any. It returns at
+    /// once if another thread is already doing so.
+    fn turn(&self) -> bool;
+}
+
+/// Something that the card reported outside any completion queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A port's state or addresses changed.
+    PortChanged {
+        /// The port's number.
+        port: u8,
+    },
+    /// A queue pair went to the error state by itself.
+    QpFailed {
+        /// Its number.
+        qpn: u32,
+        /// Why, in words.
+        cause: &'static str,
+    },
+    /// A queue pair in the error state will take no more entries from its shared receive queue.
+    LastWqeReached {
+        /// Its number.
+        qpn: u32,
+    },
+    /// A completion queue overran or could not be written.
+    CqFailed {
+        /// Its number.
+        cqn: u32,
+    },
+    /// A shared receive queue failed.
+    SrqFailed {
+        /// Its number.
+        srqn: u32,
+    },
+    /// The card itself failed, or left the bus.
+    CardFailed(crate::error::Error),
+}

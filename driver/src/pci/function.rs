@@ -1,0 +1,54 @@
+//! The seam between the bring-up code and whatever provides the PCI function.
+
+use std::ptr::NonNull;
+
+use crate::card::Doorbell;
+use crate::error::Result;
+
+/// A PCI function that this process owns: one bound to `vfio-pci`, or the model.
+pub trait PciFunction: Send + Sync {
+    /// The name that errors use, such as `vfio:0000:3b:00.0`.
+    fn name(&self) -> &str;
+
+    /// The PCI device id.
+    fn part_id(&self) -> u16;
+
+    /// The NUMA node that the function is attached to, if the host has several.
+    fn numa_node(&self) -> Option<u32>;
+
+    /// The size of BAR 0 in bytes.
+    fn bar_len(&self) -> usize;
+
+    /// Reads the big-endian register at `offset` in BAR 0. A function that is off the bus, or an
+    /// offset outside the BAR, gives all ones.
+    fn read32(&self, offset: usize) -> u32;
+
+    /// Writes the big-endian register at `offset` in BAR 0, after all earlier writes to DMA memory.
+    fn write32(&self, offset: usize, value: u32);
+
+    /// Maps the 4 KiB UAR page `index` for doorbells of the given kind. The pointer stays valid
+    /// until the function is dropped.
+    fn map_uar(&self, index: u32, doorbell: Doorbell) -> Result<NonNull<u8>>;
+
+    /// Opens whole host pages to the function's DMA, and returns the IOVA of the first.
+    ///
+    /// The IOVAs are contiguous, and congruent to the address modulo `align` (a power of two), so
+    /// that the card can translate them in pages of that size. Mappings may overlap in address.
+    ///
+    /// # Safety
+    /// The pages must stay mapped in this process until [`unmap_dma`](Self::unmap_dma) succeeds
+    /// or the function is dropped.
+    unsafe fn map_dma(&self, pages: NonNull<[u8]>, align: usize, writable: bool) -> Result<u64>;
+
+    /// Ends a mapping that [`map_dma`](Self::map_dma) made. Once this returns `Ok`, the function
+    /// cannot reach the pages through it.
+    fn unmap_dma(&self, iova: u64, len: usize) -> Result<()>;
+
+    /// A function-level reset: the card forgets every object and every command in progress.
+    fn reset(&self) -> Result<()>;
+
+    /// The engine to turn, if this function is software that runs inside the process.
+    fn engine(&self) -> Option<std::sync::Arc<dyn crate::card::Engine>> {
+        None
+    }
+}

@@ -1,0 +1,1 @@
+//! Capability tables, card profiles and queue plans, for bellpull.

@@ -1,0 +1,1 @@
+//! A software ConnectX: a PCI function with firmware, queues and a wire.

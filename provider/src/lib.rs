@@ -1,0 +1,1 @@
+//! Raw mlx5 queues and memory keys, for bellpull.
