@@ -57,6 +57,9 @@ pub trait Card: Send + Sync {
     /// Takes an RC queue pair from INIT through RTR to RTS.
     fn connect_qp(&self, qp: Object, connection: &Connection) -> Result<()>;
 
+    /// Takes a UD queue pair from INIT through RTR to RTS. Its first sequence number is 0.
+    fn activate_ud(&self, qp: Object) -> Result<()>;
+
     /// Moves a queue pair to the error state, which flushes its requests.
     fn fail_qp(&self, qp: Object) -> Result<()>;
 

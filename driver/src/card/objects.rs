@@ -86,7 +86,7 @@ pub struct CqSpec {
     pub log_entries: u8,
     /// 64 or 128.
     pub entry_size: u32,
-    /// The page through which it is armed.
+    /// The page through which it is armed. Kernels before 5.7 put a page of their own here.
     pub uar: Object,
 }
 
@@ -110,6 +110,12 @@ pub enum Service {
     Rc {
         /// What the peer may do, given a key that also allows it.
         access: Access,
+    },
+    /// Unreliable datagram. It takes [`Receives::Own`] or none, because the kernel makes it and
+    /// cannot name a shared queue made through DevX, and it never scatters to the CQE.
+    Ud {
+        /// The key that a datagram must carry to be accepted; the top bit is for root alone.
+        qkey: u32,
     },
 }
 
