@@ -13,4 +13,6 @@ pub mod format;
 #[doc(hidden)]
 pub mod memory;
 #[doc(hidden)]
+pub mod mmio;
+#[doc(hidden)]
 pub mod pci;

@@ -100,7 +100,7 @@ pub struct Capabilities {
     pub atomics: bool,
     /// Most ranges in an indirect key; 0 where we cannot make one or post UMR requests.
     pub max_indirect_entries: u32,
-    /// Whether a request that follows a UMR needs the strong fence, not the small one.
+    /// Whether a UMR request that binds a key must itself carry the strong fence.
     pub umr_strong_fence: bool,
     /// The rate of the clock that stamps completions, in kHz; 0 if unknown.
     pub clock_khz: u32,

@@ -1,0 +1,7 @@
+//! Every barrier and MMIO store of the data path, each named for its purpose.
+
+mod cpu;
+mod doorbell;
+
+pub use cpu::{after_ownership_check, before_record};
+pub use doorbell::{Register, write_record};
