@@ -1,0 +1,46 @@
+//! Every table. The header check compares all that is listed here with the C headers.
+
+use super::{Group, Layout, Struct};
+
+const LAYOUTS: &[&[Layout]] = &[
+    super::caps::LAYOUTS,
+    super::contexts::LAYOUTS,
+    super::objects::LAYOUTS,
+    super::port::LAYOUTS,
+    super::qp::LAYOUTS,
+    super::registers::LAYOUTS,
+    super::startup::LAYOUTS,
+];
+
+const GROUPS: &[&[Group]] = &[
+    super::commands::GROUPS,
+    super::completion::GROUPS,
+    super::event::GROUPS,
+    super::interface::GROUPS,
+    super::values::GROUPS,
+    super::wqe::GROUPS,
+];
+
+const STRUCTS: &[&[Struct]] = &[
+    super::completion::STRUCTS,
+    super::event::STRUCTS,
+    super::interface::STRUCTS,
+    super::wqe::STRUCTS,
+];
+
+pub fn layouts() -> impl Iterator<Item = &'static Layout> {
+    LAYOUTS.iter().copied().flatten()
+}
+
+/// The layout that the manual calls `name`.
+pub fn layout(name: &str) -> Option<&'static Layout> {
+    layouts().find(|layout| layout.name == name)
+}
+
+pub fn groups() -> impl Iterator<Item = &'static Group> {
+    GROUPS.iter().copied().flatten()
+}
+
+pub fn structs() -> impl Iterator<Item = &'static Struct> {
+    STRUCTS.iter().copied().flatten()
+}
