@@ -5,6 +5,9 @@ use super::{Group, Layout, Struct};
 const LAYOUTS: &[&[Layout]] = &[
     super::caps::LAYOUTS,
     super::contexts::LAYOUTS,
+    super::counters::LAYOUTS,
+    super::ethernet::LAYOUTS,
+    super::flow::LAYOUTS,
     super::objects::LAYOUTS,
     super::port::LAYOUTS,
     super::qp::LAYOUTS,
@@ -15,7 +18,9 @@ const LAYOUTS: &[&[Layout]] = &[
 const GROUPS: &[&[Group]] = &[
     super::commands::GROUPS,
     super::completion::GROUPS,
+    super::ethernet::GROUPS,
     super::event::GROUPS,
+    super::flow::GROUPS,
     super::interface::GROUPS,
     super::values::GROUPS,
     super::wqe::GROUPS,

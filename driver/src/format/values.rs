@@ -52,6 +52,8 @@ constants! {
         PMTU = 0x5003;
         PTYS = 0x5004;
         PAOS = 0x5006;
+        PFCC = 0x5007;
+        PPCNT = 0x5008;
         PVLC = 0x500f;
         NODE_DESC = 0x6001;
         HOST_ENDIANNESS = 0x7004;
