@@ -1,1 +1,4 @@
 //! Tests that cross bellpull's crates.
+
+pub mod headers;
+pub mod needs;

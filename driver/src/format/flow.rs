@@ -37,12 +37,12 @@ layouts! {
     }
 
     /// An entry of a flow table.
-    flow_context[0x1780] {
+    flow_context[0x1800] {
         GROUP_ID: Field(0x20, 32);
         ACTION: Field(0x70, 16);
         DESTINATION_LIST_SIZE: Field(0x88, 24);
         FLOW_COUNTER_LIST_SIZE: Field(0xa8, 24);
-        DESTINATION: Array(0x1780, 128);
+        DESTINATION: Array(0x1800, 128);
     }
 
     create_flow_table_in[0x200] {
@@ -90,7 +90,7 @@ layouts! {
     }
     destroy_flow_group_out[0x80] {}
 
-    set_fte_in[0x1980] {
+    set_fte_in[0x1a00] {
         TABLE_TYPE: Field(0x80, 8);
         TABLE_ID: Field(0xa8, 24);
         MODIFY_ENABLE_MASK: Field(0xd8, 8);
