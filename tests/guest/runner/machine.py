@@ -1,0 +1,100 @@
+"""What the guest is made of: QEMU's arguments, and the job folder that its init reads."""
+
+import json
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from .host import CHECKOUT, GUEST
+from .options import Options
+
+PASSED_ON = ("BELLPULL_", "RUST_", "UCX_")
+
+
+def socket_name(card: int) -> str:
+    """Relative to the job folder, because a socket's whole path must fit 108 bytes."""
+    return f"card{card}.sock"
+
+
+def server_command(options: Options, bellpull: Path) -> list[str | Path]:
+    """The process that is all the cards and the wire between them."""
+    # The server runs in the job folder, so a profile that is a file needs its whole path.
+    profile = options.profile
+    if profile.endswith(".toml"):
+        profile = os.path.abspath(profile)
+    command: list[str | Path] = [bellpull, "model", "serve", "--json", f"--profile={profile}"]
+    command += [f"--socket={socket_name(card)}" for card in range(options.cards)]
+    command += [f"--fault={fault}" for fault in options.fault]
+    if options.pcap:
+        command.append(f"--pcap={options.pcap}")
+    if options.verbose:
+        command.append("--verbose")
+    return command
+
+
+def share(tag: str, folder: Path, writable: bool = False) -> list[str]:
+    """A host folder that the guest mounts over 9p."""
+    path = str(folder).replace(",", ",,")
+    access = "" if writable else ",readonly=on"
+    return [
+        "-virtfs",
+        f"local,path={path},mount_tag={tag},security_model=none,multidevs=remap{access}",
+    ]
+
+
+def qemu_command(options: Options, parts: dict[str, Path], job: Path) -> list[str | Path]:
+    """A machine with no network device, whose RAM the server can map."""
+    kernel_arguments = "console=ttyS0 loglevel=5 panic=-1 mitigations=off nokaslr no_timer_check"
+    command: list[str | Path] = [parts["qemu"], "-nodefaults", "-no-user-config", "-no-reboot"]
+    command += ["-display", "none", "-serial", "file:console", "-nic", "none"]
+    command += ["-accel", "tcg", "-cpu", "max,la57=off", "-smp", str(options.cpus)]
+    command += ["-object", f"memory-backend-memfd,id=ram,size={options.memory}M,share=on"]
+    command += ["-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off"]
+    if options.iommu:
+        command += ["-device", "intel-iommu,intremap=on,caching-mode=on"]
+        kernel_arguments += " intel_iommu=on"
+    for card in range(options.cards):
+        # A root port each gives card N the address 0000:0(N+1):00.0 and its own IOMMU group.
+        port = f"port{card}"
+        socket = {"type": "unix", "path": socket_name(card)}
+        function = {"driver": "vfio-user-pci", "bus": port, "socket": socket}
+        command += ["-device", f"pcie-root-port,id={port},chassis={card + 1},hotplug=off"]
+        command += ["-device", json.dumps(function)]
+    command += share("job", job, writable=True) + share("host", Path("/"))
+    command += share("peers", parts["peers"]) + share("support", parts["support"])
+    if options.out:
+        command += share("out", options.out, writable=True)
+    command += ["-kernel", parts["kernel"], "-initrd", parts["initramfs"]]
+    return [*command, "-append", kernel_arguments]
+
+
+def write_job(options: Options, parts: dict[str, Path], bellpull: Path, job: Path) -> None:
+    """Writes the guest's scripts, and the settings that they source."""
+    shutil.copytree(GUEST / "inside", job, dirs_exist_ok=True)
+    (job / "bin/bellpull").symlink_to(bellpull)
+    for stream in ("stdout", "stderr"):
+        (job / stream).touch()
+
+    exported = {name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)}
+    exported["CONDA_PEERS"] = str(parts["conda"])
+    if options.out:
+        exported["OUT"] = str(options.out)
+    # A host folder such as /root may be closed to the guest's unprivileged user.
+    needed = [CHECKOUT, Path.cwd(), bellpull, parts["conda"], options.out or CHECKOUT]
+    if "/" in options.command[0]:
+        needed.append(Path(options.command[0]).resolve())
+    opened = sorted({str(up) for path in needed for up in (path, *path.parents) if up.is_dir()})
+    command = ["as-user", *options.command] if options.user else options.command
+    settings = {
+        "cards": str(options.cards),
+        "driver": "vfio-pci" if options.iommu else "mlx5_core",
+        "rxe": "yes" if options.rxe else "",
+        "faults": "yes" if options.fault else "",
+        "folder": str(Path.cwd()),
+        "opened": shlex.join(opened),
+        "command": shlex.join(command),
+    }
+    lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
+    lines += [f"export {n}={shlex.quote(value)}" for n, value in exported.items() if n.isidentifier()]
+    (job / "settings").write_bytes(os.fsencode("\n".join(lines) + "\n"))
