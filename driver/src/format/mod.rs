@@ -14,6 +14,7 @@
 //!
 //! `tests/tests/headers.rs` has a C compiler check every number here.
 
+pub mod decode;
 mod field;
 pub(crate) mod macros;
 pub mod registry;
