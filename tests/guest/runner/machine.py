@@ -10,6 +10,13 @@ from .host import CHECKOUT, GUEST
 from .options import Options
 
 PASSED_ON = ("BELLPULL_", "RUST_", "UCX_")
+# No self-tests, hardening or calibration, which take seconds under emulation, and no watchdog to
+# mistake a busy host for a hang.
+QUICK_BOOT = (
+    "cryptomgr.notests mitigations=off rodata=off init_on_alloc=0 lsm=capability audit=0 "
+    "lpj=4000000 tsc=reliable no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1 "
+    "rcupdate.rcu_expedited=1"
+)
 
 
 def socket_name(card: int) -> str:
@@ -45,7 +52,7 @@ def share(tag: str, folder: Path, writable: bool = False) -> list[str]:
 
 def qemu_command(options: Options, parts: dict[str, Path], job: Path) -> list[str | Path]:
     """A machine with no network device, whose RAM the server can map."""
-    kernel_arguments = "console=ttyS0 loglevel=5 panic=-1 mitigations=off nokaslr no_timer_check"
+    kernel_arguments = f"console=ttyS0 loglevel=5 panic=-1 {QUICK_BOOT}"
     command: list[str | Path] = [parts["qemu"], "-nodefaults", "-no-user-config", "-no-reboot"]
     command += ["-display", "none", "-serial", "file:console", "-nic", "none"]
     command += ["-accel", "tcg", "-cpu", "max,la57=off", "-smp", str(options.cpus)]
