@@ -7,6 +7,8 @@
 #[doc(hidden)]
 pub mod card;
 #[doc(hidden)]
+pub mod command;
+#[doc(hidden)]
 pub mod error;
 #[doc(hidden)]
 pub mod format;

@@ -133,6 +133,8 @@ commands! {
     QUERY_HCA_VPORT_PKEY = 0x765: query_hca_vport_pkey_in, query_hca_vport_pkey_out;
     SET_ROCE_ADDRESS = 0x761: set_roce_address_in, set_roce_address_out;
     QUERY_ROCE_ADDRESS = 0x760: query_roce_address_in, query_roce_address_out;
+    SET_L2_TABLE_ENTRY = 0x829: set_l2_table_entry_in, set_l2_table_entry_out;
+    DELETE_L2_TABLE_ENTRY = 0x82b: delete_l2_table_entry_in, delete_l2_table_entry_out;
     MAD_IFC = 0x50d: mad_ifc_in, mad_ifc_out;
     ACCESS_REG = 0x805: access_register_in, access_register_out;
 }

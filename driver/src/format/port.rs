@@ -193,4 +193,18 @@ layouts! {
     mad_ifc_out[0x880] {
         RESPONSE_MAD_PACKET: Bytes(0x80, 0x800);
     }
+
+    set_l2_table_entry_in[0x200] {
+        TABLE_INDEX: Field(0xa8, 24);
+        SILENT_MODE_VALID: Field(0xf0, 1);
+        SILENT_MODE: Field(0xf1, 1);
+        VLAN_VALID: Field(0xf3, 1);
+        VLAN: Field(0xf4, 12);
+        MAC_ADDRESS: Nested(0x100, &mac_address_layout::LAYOUT);
+    }
+    set_l2_table_entry_out[0x80] {}
+    delete_l2_table_entry_in[0x200] {
+        TABLE_INDEX: Field(0xa8, 24);
+    }
+    delete_l2_table_entry_out[0x80] {}
 }

@@ -8,6 +8,7 @@ const LAYOUTS: &[&[Layout]] = &[
     super::counters::LAYOUTS,
     super::ethernet::LAYOUTS,
     super::flow::LAYOUTS,
+    super::management::LAYOUTS,
     super::objects::LAYOUTS,
     super::port::LAYOUTS,
     super::qp::LAYOUTS,
@@ -22,6 +23,7 @@ const GROUPS: &[&[Group]] = &[
     super::event::GROUPS,
     super::flow::GROUPS,
     super::interface::GROUPS,
+    super::management::GROUPS,
     super::values::GROUPS,
     super::wqe::GROUPS,
 ];
@@ -30,6 +32,7 @@ const STRUCTS: &[&[Struct]] = &[
     super::completion::STRUCTS,
     super::event::STRUCTS,
     super::interface::STRUCTS,
+    super::management::STRUCTS,
     super::wqe::STRUCTS,
 ];
 
