@@ -48,6 +48,14 @@ impl Identity {
         })
     }
 
+    /// Whether this is an SR-IOV virtual function.
+    pub fn is_virtual_function(&self) -> bool {
+        matches!(
+            self.part_id,
+            0x1012 | 0x1014 | 0x1016 | 0x1018 | 0x101a | 0x101c | 0x101e | 0xa2d3
+        )
+    }
+
     /// The firmware version as the vendor's tools write it.
     pub fn firmware_version(&self) -> String {
         let [major, minor, subminor] = self.firmware;

@@ -248,7 +248,9 @@ fn encode_mtu(bytes: u32) -> Result<u32> {
         2048 => mtu::MTU_2K_BYTES,
         MAX_MTU => mtu::MTU_4K_BYTES,
         _ => {
-            return Err(invalid(format!("a path MTU is 256, 512, 1024, 2048 or 4096, not {bytes}")));
+            return Err(invalid(format!(
+                "a path MTU is 256, 512, 1024, 2048 or 4096, not {bytes}"
+            )));
         }
     })
 }

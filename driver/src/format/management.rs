@@ -100,8 +100,15 @@ constants! {
     /// Bits of a page request's `ec_function`.
     page_request: u16 = "" in "linux/mlx5/device.h" {
         EC_FUNCTION = 0x8000 from "Linux pagealloc.c";
-        /// Firmware has let go of every page, and expects no command.
-        RELEASE_ALL = 0x4000 from "Linux pagealloc.c";
+    }
+
+    /// Signs of failure that `initial_seg` has no field for, or too narrow a one.
+    health: u32 = "MLX5_" in "linux/mlx5/device.h" {
+        /// A `nic_interface` in `InitSeg::cmdq_addr_l_sz`.
+        NIC_STATE_SHIFT = 8 from "Linux health.c, mlx5_get_nic_state";
+        NIC_STATE_MASK = 7 from "Linux health.c, mlx5_get_nic_state";
+        /// In `HealthBuffer::rfr_severity`.
+        RESET_WANTED = 0x80 from "Linux health.c, mlx5_health_get_rfr";
     }
 
     /// PCI's command register, in configuration space.

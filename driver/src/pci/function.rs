@@ -1,6 +1,7 @@
 //! The seam between the bring-up code and whatever provides the PCI function.
 
 use std::ptr::NonNull;
+use std::time::Duration;
 
 use crate::card::Doorbell;
 use crate::error::Result;
@@ -46,6 +47,11 @@ pub trait PciFunction: Send + Sync {
 
     /// A function-level reset: the card forgets every object and every command in progress.
     fn reset(&self) -> Result<()>;
+
+    /// Sleeps until MSI-X vector 0 has fired since the last call, or for at most `limit`.
+    fn wait_for_interrupt(&self, limit: Duration) {
+        std::thread::sleep(limit);
+    }
 
     /// The engine to turn, if this function is software that runs inside the process.
     fn engine(&self) -> Option<std::sync::Arc<dyn crate::card::Engine>> {

@@ -1,0 +1,238 @@
+//! The objects that the card holds for us, and the memory that each keeps open to it.
+
+use std::collections::HashMap;
+use std::ptr::NonNull;
+
+use super::dma::{Buffer, Mapping};
+use super::firmware::Firmware;
+use super::is_refusal;
+use super::life::Running;
+use crate::card::{Access, CqSpec, Event, Object, ObjectKind, QpSpec, Receives, Ring, SrqSpec};
+use crate::command::{self, Placement, Qp, Request};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::mkey;
+
+/// Whatever uses another object comes before it.
+const TEARDOWN_ORDER: [ObjectKind; 6] = {
+    use ObjectKind::*;
+    [Qp, Srq, Cq, Mkey, Pd, Uar]
+};
+
+/// What we keep for an object.
+#[derive(Default)]
+struct Held {
+    ring: Option<Buffer>,
+    region: Option<Mapping>,
+    /// For a CQ.
+    entry_size: u32,
+    qp: Option<Qp>,
+}
+
+#[derive(Default)]
+pub struct Objects {
+    held: HashMap<Object, Held>,
+    /// The rings of creates that were never answered.
+    orphans: Vec<Buffer>,
+    /// The tag of the newest key. Changing it keeps a stale key from matching a reused index.
+    tag: u8,
+}
+
+/// An object as the table knows it. A key goes by its index, as a UMR request can change its tag.
+fn filed(object: Object) -> Object {
+    match object.kind {
+        ObjectKind::Mkey => {
+            Object { number: object.number >> mkey::INDEX_SHIFT << mkey::INDEX_SHIFT, ..object }
+        }
+        _ => object,
+    }
+}
+
+fn map_ring(firmware: &Firmware, ring: &Ring) -> Result<(Buffer, Placement)> {
+    let buffer = Buffer::map(&firmware.function, ring.memory.clone())
+        .map_err(|error| error.context(&firmware.identity))?;
+    // The builders refuse a ring whose figures lie outside its memory.
+    let entries = buffer.pages(ring.len.min(buffer.len()));
+    let record = buffer.iova().wrapping_add(ring.record_offset as u64);
+    Ok((buffer, Placement::Pages { entries, record }))
+}
+
+impl Objects {
+    /// The owner of a function may name any number, and firmware would take a stale one for
+    /// whichever object has it now; the event queue's doorbell page, for one.
+    fn find(&self, firmware: &Firmware, object: Object, kind: ObjectKind) -> Result<&Held> {
+        self.held.get(&filed(object)).filter(|_| object.kind == kind).ok_or_else(|| {
+            let text = format!("{:?} {:#x} is no live {kind:?}", object.kind, object.number);
+            firmware.error(ErrorKind::InvalidInput, text)
+        })
+    }
+
+    pub fn qp(&self, firmware: &Firmware, object: Object) -> Result<Qp> {
+        let unfinished = || firmware.error(ErrorKind::InvalidInput, "the QP was never finished");
+        self.find(firmware, object, ObjectKind::Qp)?.qp.ok_or_else(unfinished)
+    }
+
+    fn create(
+        &mut self,
+        firmware: &mut Firmware,
+        request: Result<Request>,
+        held: Held,
+    ) -> Result<Object> {
+        let request = request.map_err(|error| error.context(&firmware.identity))?;
+        let made =
+            firmware.execute(&request).and_then(|output| command::created(&request, &output));
+        let error = match made {
+            Ok(object) if !self.held.contains_key(&filed(object)) => {
+                self.held.insert(filed(object), held);
+                return Ok(object);
+            }
+            Ok(Object { kind, number }) => firmware
+                .error(ErrorKind::Device, format!("firmware gave out {kind:?} {number:#x} twice")),
+            Err(error) => error,
+        };
+        // A region is the caller's to free at once, so its mapping ends here whatever happened.
+        if !is_refusal(&error) {
+            self.orphans.extend(held.ring);
+        }
+        Err(error)
+    }
+
+    /// Makes an object that has no memory.
+    pub fn alloc(&mut self, firmware: &mut Firmware, request: Request) -> Result<Object> {
+        self.create(firmware, Ok(request), Held::default())
+    }
+
+    fn next_tag(&mut self) -> u8 {
+        self.tag = self.tag.wrapping_add(1);
+        self.tag
+    }
+
+    /// # Safety
+    /// As [`Card::register`](crate::card::Card::register).
+    pub unsafe fn register(
+        &mut self,
+        firmware: &mut Firmware,
+        running: &Running,
+        pd: Object,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<Object> {
+        self.find(firmware, pd, ObjectKind::Pd)?;
+        if (access.remote_write || access.remote_atomic) && !access.local_write {
+            let text = "memory that a peer may write must also allow local writes";
+            return Err(firmware.error(ErrorKind::InvalidInput, text));
+        }
+        // SAFETY: the mapping ends with the key, and the caller keeps the memory until then.
+        let (region, pages) =
+            unsafe { Mapping::for_key(&firmware.function, memory, access.local_write) }
+                .map_err(|error| error.context(&firmware.identity))?;
+        let start = memory.addr().get() as u64;
+        let (range, tag) = (start..start + memory.len() as u64, self.next_tag());
+        let request = command::create_direct_mkey(&running.caps, pd, range, pages, access, tag);
+        self.create(firmware, Ok(request), Held { region: Some(region), ..Held::default() })
+    }
+
+    pub fn create_indirect_key(
+        &mut self,
+        firmware: &mut Firmware,
+        running: &Running,
+        pd: Object,
+        entries: u32,
+    ) -> Result<Object> {
+        self.find(firmware, pd, ObjectKind::Pd)?;
+        let request = command::create_indirect_mkey(&running.caps, pd, entries, self.next_tag());
+        self.create(firmware, request, Held::default())
+    }
+
+    pub fn create_cq(
+        &mut self,
+        firmware: &mut Firmware,
+        running: &Running,
+        spec: &CqSpec,
+    ) -> Result<Object> {
+        self.find(firmware, spec.uar, ObjectKind::Uar)?;
+        let (ring, placement) = map_ring(firmware, &spec.ring)?;
+        let held = Held { ring: Some(ring), entry_size: spec.entry_size, ..Held::default() };
+        self.create(firmware, command::create_cq(spec, running.eqn, placement), held)
+    }
+
+    pub fn create_srq(
+        &mut self,
+        firmware: &mut Firmware,
+        running: &Running,
+        spec: &SrqSpec,
+    ) -> Result<Object> {
+        self.find(firmware, spec.pd, ObjectKind::Pd)?;
+        let (ring, placement) = map_ring(firmware, &spec.ring)?;
+        let request = match placement {
+            Placement::Pages { entries, record } if running.issi == 0 => {
+                command::create_legacy_srq(spec, entries, record)
+            }
+            _ => command::create_rmp(spec, placement),
+        };
+        self.create(firmware, request, Held { ring: Some(ring), ..Held::default() })
+    }
+
+    pub fn create_qp(
+        &mut self,
+        firmware: &mut Firmware,
+        running: &Running,
+        spec: &QpSpec,
+    ) -> Result<Object> {
+        self.find(firmware, spec.pd, ObjectKind::Pd)?;
+        self.find(firmware, spec.uar, ObjectKind::Uar)?;
+        if let Receives::Shared(srq) = spec.receives {
+            self.find(firmware, srq, ObjectKind::Srq)?;
+        }
+        let entry_size = self.find(firmware, spec.cq, ObjectKind::Cq)?.entry_size;
+        let (ring, placement) = map_ring(firmware, &spec.ring)?;
+        let request = command::create_qp(&running.caps, spec, entry_size, placement);
+        let object =
+            self.create(firmware, request, Held { ring: Some(ring), ..Held::default() })?;
+
+        let qp = Qp::new(object.number, spec, placement);
+        if let Err(error) = firmware.execute(&qp.rst2init()) {
+            // Firmware that hangs would make the caller wait twice. Closing destroys what is left.
+            if is_refusal(&error) {
+                let _ = self.destroy(firmware, running, object);
+            }
+            return Err(error);
+        }
+        self.held.entry(object).and_modify(|held| held.qp = Some(qp));
+        Ok(object)
+    }
+
+    pub fn destroy(
+        &mut self,
+        firmware: &mut Firmware,
+        running: &Running,
+        object: Object,
+    ) -> Result<()> {
+        self.find(firmware, object, object.kind)?;
+        firmware.execute(&match object.kind {
+            ObjectKind::Srq if running.issi == 0 => command::destroy_legacy_srq(object),
+            _ => command::destroy(object),
+        })?;
+        // The number may be given out again, and its next owner must not hear of this one.
+        firmware.forget_events(|event| subject(event) == Some(object));
+        let region = self.held.remove(&filed(object)).and_then(|held| held.region);
+        let unmapped = region.map_or(Ok(()), |mut region| region.end());
+        unmapped.map_err(|error: Error| error.context(&firmware.identity))
+    }
+
+    /// Destroys what the user has left.
+    pub fn destroy_all(&mut self, firmware: &mut Firmware, running: &Running) -> Result<()> {
+        let mut left: Vec<Object> = self.held.keys().copied().collect();
+        left.sort_by_key(|object| TEARDOWN_ORDER.iter().position(|kind| *kind == object.kind));
+        left.into_iter().try_for_each(|object| self.destroy(firmware, running, object))
+    }
+}
+
+fn subject(event: &Event) -> Option<Object> {
+    let (kind, number) = match *event {
+        Event::QpFailed { qpn, .. } | Event::LastWqeReached { qpn } => (ObjectKind::Qp, qpn),
+        Event::CqFailed { cqn } => (ObjectKind::Cq, cqn),
+        Event::SrqFailed { srqn } => (ObjectKind::Srq, srqn),
+        _ => return None,
+    };
+    Some(Object { kind, number })
+}
