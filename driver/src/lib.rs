@@ -13,6 +13,8 @@ pub mod error;
 #[doc(hidden)]
 pub mod format;
 #[doc(hidden)]
+pub mod kernel;
+#[doc(hidden)]
 pub mod memory;
 #[doc(hidden)]
 pub mod mmio;

@@ -17,6 +17,7 @@ const LAYOUTS: &[&[Layout]] = &[
 ];
 
 const GROUPS: &[&[Group]] = &[
+    crate::kernel::abi::ids::GROUPS,
     super::commands::GROUPS,
     super::completion::GROUPS,
     super::ethernet::GROUPS,
@@ -29,6 +30,8 @@ const GROUPS: &[&[Group]] = &[
 ];
 
 const STRUCTS: &[&[Struct]] = &[
+    crate::kernel::abi::mlx5::STRUCTS,
+    crate::kernel::abi::verbs::STRUCTS,
     super::completion::STRUCTS,
     super::event::STRUCTS,
     super::interface::STRUCTS,

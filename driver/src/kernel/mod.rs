@@ -1,0 +1,27 @@
+//! Reaching a card through the kernel's `mlx5_ib` driver, without libibverbs or privilege.
+//!
+//! Domains, memory regions, completion queues and UD are made through the ordinary verbs. RC queue
+//! pairs, shared receive queues and indirect keys are made through DevX; without DevX the first
+//! two go through the verbs as well. Rings and doorbells are ours either way.
+//!
+//! Linux 5.4 is enough: each newer ioctl method has an older way beside it.
+
+pub(crate) mod abi;
+mod advice;
+mod card;
+mod channel;
+mod context;
+mod devx;
+mod doorbells;
+mod events;
+mod open;
+mod port;
+mod queues;
+mod sysfs;
+mod table;
+mod verbs;
+
+pub use advice::locked_limit;
+pub use card::KernelCard;
+pub use open::{Interface, open};
+pub use sysfs::{Device, PortSummary, list};
