@@ -111,7 +111,7 @@ layouts! {
         /// Automatic path migration.
         APM: Field(0x22e, 1);
         UMR_PTR_RLKY: Field(0x230, 1);
-        /// Atomics are coherent with the host's own.
+        /// Memory windows.
         IMAICL: Field(0x231, 1);
         /// Counts Q_Key violations.
         QKV: Field(0x236, 1);
@@ -125,7 +125,6 @@ layouts! {
         /// UARs stay 4 KiB apart when the system's pages are larger.
         UAR_4K: Field(0x240, 1);
         FL_RC_QP_WHEN_ROCE_DISABLED: Field(0x248, 1);
-        /// Log2 of the UAR area in MiB.
         UAR_SZ: Field(0x24a, 6);
         UMEM_UID_0: Field(0x252, 1);
         /// Log2 of the smallest page, in bytes.
