@@ -15,8 +15,12 @@ pub mod format;
 #[doc(hidden)]
 pub mod kernel;
 #[doc(hidden)]
+pub mod locked;
+#[doc(hidden)]
 pub mod memory;
 #[doc(hidden)]
 pub mod mmio;
 #[doc(hidden)]
 pub mod pci;
+#[doc(hidden)]
+pub mod vfio;

@@ -72,7 +72,7 @@ impl Context {
             blueflame_register: info.bf_reg_size,
             // The verbs do not say, but the kernel drops the request on a card that cannot.
             scatter_to_cqe: true,
-            atomics: limits.atomic_cap != verbs_value::ATOMIC_NONE.into(),
+            atomics: limits.atomic_cap != u32::from(verbs_value::ATOMIC_NONE),
             clock_khz: device.hca_core_clock.try_into().unwrap_or(0),
             ..Default::default()
         })

@@ -92,7 +92,7 @@ fn gid_table(channel: &Channel, port: u8) -> io::Result<Vec<GidEntry>> {
         };
         Some(GidEntry { index: entry.gid_index.try_into().ok()?, gid: entry.gid.into(), kind })
     };
-    let ours = table.iter().take(used as usize).filter(|entry| entry.port_num == port.into());
+    let ours = table.iter().take(used as usize).filter(|entry| entry.port_num == u32::from(port));
     Ok(ours.filter_map(entry).collect())
 }
 
