@@ -20,7 +20,7 @@ const SLOTS_READ: u32 = 8;
 const DEFAULT_PKEY: u16 = 0xffff;
 
 /// What Linux gives an IP packet.
-const HOP_LIMIT: u8 = 64;
+pub const HOP_LIMIT: u8 = 64;
 
 const PATH_MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 

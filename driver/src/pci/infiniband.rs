@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::ethernet::{path_mtu, read_pmtu};
+use super::ethernet::{HOP_LIMIT, path_mtu, read_pmtu};
 use super::firmware::Firmware;
 use crate::card::{GidEntry, GidKind, LinkLayer, Path, PathRequest, Port, PortState};
 use crate::command::{HcaCaps, Request};
@@ -13,9 +13,6 @@ use crate::format::*;
 
 /// LIDs from here up are multicast, and 0 is none.
 const FIRST_MULTICAST_LID: u16 = 0xc000;
-
-/// A GRH's hop limit: as many routers as there may be.
-const HOP_LIMIT: u8 = 255;
 
 struct Link {
     /// An `ib_port_state`.

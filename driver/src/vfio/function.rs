@@ -9,12 +9,12 @@ use std::time::Duration;
 use memmap2::{MmapOptions, MmapRaw};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX};
-use vfio_ioctls::{VfioContainer, VfioDevice};
+use vfio_ioctls::VfioDevice;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 use vmm_sys_util::ioctl::ioctl;
 
+use super::group::{self, Claim};
 use super::host::HostFunction;
-use super::iommu::Iommu;
 use super::request::VFIO_DEVICE_RESET;
 use crate::card::Doorbell;
 use crate::error::{Error, ErrorKind, Result};
@@ -30,17 +30,14 @@ pub struct VfioFunction {
     // The mapping holds the device open, so it must go before `device` leaves its group.
     bar: MmapRaw,
     device: VfioDevice,
-    iommu: Iommu,
+    claim: Arc<Claim>,
     /// MSI-X vector 0.
     interrupt: EventFd,
 }
 
 impl VfioFunction {
     pub fn open(name: String, host: HostFunction) -> Result<Self> {
-        let container = Arc::new(VfioContainer::new(None).map_err(|error| host.explain(error))?);
-        let device = VfioDevice::new(&host.path, container.clone(), true)
-            .map_err(|error| host.explain(error))?;
-        let iommu = Iommu::new(container)?;
+        let (device, claim) = group::open(&host)?;
         enable(&device)?;
         let interrupt = EventFd::new(EFD_CLOEXEC | EFD_NONBLOCK)
             .map_err(|cause| Error::io("making an event descriptor", &cause))?;
@@ -52,7 +49,7 @@ impl VfioFunction {
             .len(device.get_region_size(VFIO_PCI_BAR0_REGION_INDEX) as usize)
             .map_raw(&device)
             .map_err(|cause| Error::io("mapping BAR 0", &cause))?;
-        Ok(Self { name, host, bar, device, iommu, interrupt })
+        Ok(Self { name, host, bar, device, claim, interrupt })
     }
 
     /// The `len` bytes at `offset` in the BAR, if they are inside it and aligned to their length.
@@ -123,11 +120,11 @@ impl PciFunction for VfioFunction {
 
     unsafe fn map_dma(&self, pages: NonNull<[u8]>, align: usize, writable: bool) -> Result<u64> {
         // SAFETY: the contract is the caller's own.
-        unsafe { self.iommu.map(pages, align, writable) }
+        unsafe { self.claim.iommu.map(pages, align, writable) }
     }
 
     fn unmap_dma(&self, iova: u64, len: usize) -> Result<()> {
-        self.iommu.unmap(iova, len)
+        self.claim.iommu.unmap(iova, len)
     }
 
     fn reset(&self) -> Result<()> {

@@ -22,7 +22,8 @@ pub struct HostFunction {
     pub part_id: u16,
     /// Its NUMA node, if the host has several.
     pub numa_node: Option<u32>,
-    group: String,
+    /// The number of its IOMMU group.
+    pub group: String,
 }
 
 impl HostFunction {

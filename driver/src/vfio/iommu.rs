@@ -27,7 +27,7 @@ const LOWEST_IOVA: u64 = 1 << 16;
 
 /// A container with its IOMMU attached.
 pub struct Iommu {
-    container: Arc<VfioContainer>,
+    pub container: Arc<VfioContainer>,
     space: Mutex<IovaSpace>,
 }
 

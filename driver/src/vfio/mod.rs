@@ -1,6 +1,7 @@
 //! A card that is bound to `vfio-pci`, and so belongs to this process alone.
 
 mod function;
+mod group;
 mod host;
 mod iommu;
 mod iova;
