@@ -5,3 +5,6 @@
 
 #[doc(hidden)]
 pub mod plan;
+#[cfg(feature = "profiles")]
+#[doc(hidden)]
+pub mod profile;

@@ -67,6 +67,7 @@ commands! {
     CREATE_CQ = 0x400: create_cq_in, create_cq_out;
     DESTROY_CQ = 0x401: destroy_cq_in, destroy_cq_out;
     QUERY_CQ = 0x402: query_cq_in, query_cq_out;
+    MODIFY_CQ = 0x403: modify_cq_in, modify_cq_out;
     CREATE_MKEY = 0x200: create_mkey_in, create_mkey_out;
     DESTROY_MKEY = 0x202: destroy_mkey_in, destroy_mkey_out;
     QUERY_MKEY = 0x201: query_mkey_in, query_mkey_out;
@@ -95,6 +96,7 @@ commands! {
     TO_ERR_QP = 0x507 as "MLX5_CMD_OP_2ERR_QP": qp_2err_in, qp_2err_out;
     TO_RST_QP = 0x50a as "MLX5_CMD_OP_2RST_QP": qp_2rst_in, qp_2rst_out;
     QUERY_QP = 0x50b: query_qp_in, query_qp_out;
+    CREATE_DCT = 0x710: create_dct_in, create_dct_out;
     ALLOC_TRANSPORT_DOMAIN = 0x816: alloc_transport_domain_in, alloc_transport_domain_out;
     DEALLOC_TRANSPORT_DOMAIN = 0x817: dealloc_transport_domain_in, dealloc_transport_domain_out;
     CREATE_TIS = 0x912: create_tis_in, create_tis_out;

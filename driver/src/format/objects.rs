@@ -78,6 +78,14 @@ layouts! {
     destroy_cq_out[0x80] {}
 
     /// Reads a completion queue's context.
+    modify_cq_in[0x880] {
+        CQN: Field(0x48, 24);
+        MODIFY_FIELD_SELECT_RESIZE_FIELD_SELECT: Field(0x60, 32);
+        CQ_CONTEXT: Nested(0x80, &cqc::LAYOUT);
+        CQ_UMEM_VALID: Field(0x2e0, 1);
+        PAS: Array(0x880, 64);
+    }
+    modify_cq_out[0x80] {}
     query_cq_in[0x80] {
         CQN: Field(0x48, 24);
     }

@@ -132,6 +132,10 @@ layouts! {
     qp_2rst_out[0x80] {}
 
     /// Reads a queue pair's context.
+    create_dct_in[0x400] {}
+    create_dct_out[0x80] {
+        DCTN: Field(0x48, 24);
+    }
     query_qp_in[0x80] {
         QPC_EXT: Field(0x40, 1);
         QPN: Field(0x48, 24);

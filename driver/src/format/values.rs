@@ -221,6 +221,21 @@ constants! {
     cqe_size: u32 = "MLX5_CQC_CQE_SZ_" in "linux/mlx5/mlx5_ifc.h" {
         BYTES_64 = 0 as "MLX5_CQC_CQE_SZ_64_BYTES";
         BYTES_128 = 1 as "MLX5_CQC_CQE_SZ_128_BYTES";
+        /// The card writes all 128 bytes of every entry.
+        BYTES_128_PADDED = 2 as "CQE_STRIDE_128_PAD" from "Linux cq.h";
+    }
+
+    /// The `op_mod` of MODIFY_CQ.
+    modify_cq_op: u32 = "MLX5_MODIFY_CQ_IN_OP_MOD_" in "linux/mlx5/mlx5_ifc.h" {
+        MODIFY = 0 as "MLX5_MODIFY_CQ_IN_OP_MOD_MODIFY_CQ";
+        RESIZE = 1 as "MLX5_MODIFY_CQ_IN_OP_MOD_RESIZE_CQ";
+    }
+
+    /// Which header a datagram's buffer starts with, on Ethernet.
+    cqe_l3_header: u32 = "MLX5_CQE_ROCE_L3_HEADER_TYPE_" in "linux/mlx5/device.h" {
+        GRH = 0;
+        IPV6 = 1;
+        IPV4 = 2;
     }
 
     /// Values of `cqc::STATUS`.

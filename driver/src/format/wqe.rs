@@ -65,16 +65,17 @@ structs! {
     }
 
     /// Says what a UMR request changes.
-    UmrCtrlSeg = "struct mlx5_wqe_umr_ctrl_seg" in "infiniband/mlx5dv.h" {
+    UmrCtrlSeg = "struct mlx5_wqe_umr_ctrl_seg" in "linux/mlx5/qp.h" {
         /// Bits of `umr_flags`.
         flags: u8;
         _reserved0: [u8; 3];
         /// The translation entries' size in 16-byte units, padded to 64 bytes.
-        klm_octowords: Be16;
-        translation_offset: Be16;
+        klm_octowords: Be16 as "xlt_octowords";
+        translation_offset: Be16 as "xlt_offset";
         /// Bits of `umr_mask`.
         mkey_mask: Be64;
-        _reserved1: [u8; 32];
+        translation_offset_high: Be32 as "xlt_offset_47_16";
+        _reserved1: [u8; 28];
     }
 
     /// The new values of a UMR request. The same bytes can be read as an `mkc`.
@@ -104,6 +105,24 @@ structs! {
         byte_count: Be32;
         mkey: Be32;
         address: Be64;
+    }
+
+    /// In place of an indirect key's first range: the entries after it are one repeated pattern.
+    RepeatBlockSeg = "struct mlx5_wqe_umr_repeat_block_seg" in "infiniband/mlx5dv.h" {
+        /// How many bytes one round of the pattern takes.
+        byte_count: Be32;
+        /// `repeat_block::OP`.
+        op: Be32;
+        repeat_count: Be32;
+        _reserved: [u8; 2];
+        num_ent: Be16;
+    }
+
+    RepeatEntrySeg = "struct mlx5_wqe_umr_repeat_ent_seg" in "infiniband/mlx5dv.h" {
+        stride: Be16;
+        byte_count: Be16;
+        memkey: Be32;
+        va: Be64;
     }
 
     /// Starts each entry of a shared receive queue.
@@ -162,6 +181,13 @@ constants! {
         STRONG_ORDERING = 3 << 5 as "MLX5_FENCE_MODE_STRONG_ORDERING";
         /// Also wait for earlier reads and atomics: the fence of ordinary verbs.
         FENCE = 4 << 5 as "MLX5_FENCE_MODE_SMALL_AND_FENCE";
+        /// The bits that hold the kind of fence.
+        FENCE_MASK = 7 << 5 as "MLX5_FENCE_MODE_STRONG_ORDERING | MLX5_FENCE_MODE_SMALL_AND_FENCE";
+    }
+
+    /// What marks a [`RepeatBlockSeg`].
+    repeat_block: u32 = "MLX5_STRIDE_BLOCK_" in "linux/mlx5/qp.h" {
+        OP = 0x400;
     }
 
     /// Marks in data and address segments.

@@ -1,0 +1,235 @@
+//! The profile file format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use bellpull_driver::error::{Error, Result};
+use bellpull_driver::format::port_type;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{Capability, Profile, invalid};
+
+/// The version of the format that this code reads.
+const FORMAT: u32 = 1;
+const MAX_FILE_BYTES: usize = 256 << 10;
+const MAX_NAME_BYTES: usize = 64;
+const MAX_BOARD_ID_BYTES: usize = 16;
+
+type Tables = BTreeMap<String, BTreeMap<String, Spanned<u64>>>;
+
+/// Read first and alone, so that a later format is reported as that, and not by its new keys.
+#[derive(Deserialize)]
+struct Version {
+    format: Spanned<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "format")]
+    _format: u32,
+    name: Spanned<String>,
+    #[serde(default)]
+    description: String,
+    #[serde(default)]
+    source: String,
+    #[serde(default)]
+    faults: Vec<Spanned<String>>,
+    identity: Identity,
+    #[serde(default)]
+    real: Tables,
+    #[serde(default)]
+    chosen: Tables,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Identity {
+    part_id: u16,
+    firmware: Spanned<String>,
+    board_id: Option<Spanned<String>>,
+    link_layer: LinkLayer,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum LinkLayer {
+    InfiniBand,
+    Ethernet,
+}
+
+/// A file's text and name, for errors that point into it.
+struct Source<'a> {
+    text: &'a str,
+    origin: &'a str,
+}
+
+impl Source<'_> {
+    fn error(&self, span: Range<usize>, problem: impl Display) -> Error {
+        let line = self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+        invalid(format!("{}, line {line}: {problem}", self.origin))
+    }
+
+    fn read<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
+        toml::from_str(self.text).map_err(|error: toml::de::Error| {
+            self.error(error.span().unwrap_or(0..0), format_args!("{:.300}", error.message()))
+        })
+    }
+
+    /// A short text that is safe in a device name or a firmware field.
+    fn word(&self, word: Spanned<String>, what: &str, most: usize) -> Result<String> {
+        let plain = word.get_ref().bytes().all(|byte| byte.is_ascii_graphic());
+        if plain && (1..=most).contains(&word.get_ref().len()) {
+            return Ok(word.into_inner());
+        }
+        let problem = format!("{what} must be 1 to {most} ASCII characters, with no spaces");
+        Err(self.error(word.span(), problem))
+    }
+
+    fn firmware(&self, version: &Spanned<String>) -> Result<[u16; 3]> {
+        let parts = version.get_ref().split('.').map(|part| part.parse().ok());
+        let parts = parts.collect::<Option<Vec<u16>>>().and_then(|parts| parts.try_into().ok());
+        parts.ok_or_else(|| self.error(version.span(), "firmware must be like \"22.36.1010\""))
+    }
+}
+
+impl Profile {
+    /// Reads a profile file, of at most 256 KiB.
+    pub fn from_file(path: &Path) -> Result<Self> {
+        let origin = path.display().to_string();
+        let failed = |error| Error::io(format_args!("reading the profile {origin}"), &error);
+        // Opening a pipe would wait for a writer.
+        if !path.metadata().map_err(failed)?.is_file() {
+            return Err(invalid(format!("the profile {origin} is not a regular file")));
+        }
+        let mut bytes = Vec::new();
+        let file = std::fs::File::open(path).map_err(failed)?;
+        file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
+        match std::str::from_utf8(&bytes) {
+            Err(error) if bytes.len() <= MAX_FILE_BYTES => {
+                let source = Source { text: &String::from_utf8_lossy(&bytes), origin: &origin };
+                Err(source.error(error.valid_up_to()..0, "a profile must be UTF-8 text"))
+            }
+            _ => Self::parse(&String::from_utf8_lossy(&bytes), &origin),
+        }
+    }
+
+    /// Reads a profile's text. Errors start with `origin` and a line number.
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+        if text.len() > MAX_FILE_BYTES {
+            return Err(invalid(format!("{origin}: a profile is at most {MAX_FILE_BYTES} bytes")));
+        }
+        let source = Source { text, origin };
+        let Version { format } = source.read()?;
+        if *format.get_ref() != FORMAT {
+            let problem =
+                format!("this is format {format}, and this bellpull reads format {FORMAT}");
+            return Err(source.error(format.span(), problem));
+        }
+        let file: File = source.read()?;
+        let faults = file.faults.iter().map(|fault| {
+            fault.get_ref().parse().map_err(|error: Error| source.error(fault.span(), error))
+        });
+        let board_id = file.identity.board_id;
+        let board_id = board_id.map(|id| source.word(id, "board_id", MAX_BOARD_ID_BYTES));
+        let mut profile = Self {
+            name: source.word(file.name, "name", MAX_NAME_BYTES)?,
+            description: file.description,
+            source: file.source,
+            part_id: file.identity.part_id,
+            firmware: source.firmware(&file.identity.firmware)?,
+            board_id: board_id.transpose()?.unwrap_or_default(),
+            faults: faults.collect::<Result<_>>()?,
+            tables: BTreeMap::new(),
+            real: BTreeSet::new(),
+        };
+
+        let link = Capability::find("port_type").map_err(invalid)?;
+        let port_type = match file.identity.link_layer {
+            LinkLayer::InfiniBand => port_type::IB,
+            LinkLayer::Ethernet => port_type::ETH,
+        };
+        profile.store(&link, port_type.into()).map_err(invalid)?;
+        let mut given = BTreeSet::from([link.id()]);
+        profile.real = profile.fill(&file.real, &mut given, &source)?;
+        profile.fill(&file.chosen, &mut given, &source)?;
+        Ok(profile)
+    }
+
+    /// Stores the capabilities of `tables`, and says which they were.
+    fn fill(
+        &mut self,
+        tables: &Tables,
+        given: &mut BTreeSet<(u32, usize)>,
+        source: &Source<'_>,
+    ) -> Result<BTreeSet<(u32, usize)>> {
+        let mut stored = BTreeSet::new();
+        for (table, fields) in tables {
+            for (field, value) in fields {
+                let at = |problem| source.error(value.span(), problem);
+                let capability = Capability::find(&format!("{table}.{field}")).map_err(at)?;
+                if !given.insert(capability.id()) {
+                    return Err(at(format!(
+                        "{field} is already set, by link_layer or another line"
+                    )));
+                }
+                self.store(&capability, *value.get_ref()).map_err(at)?;
+                stored.insert(capability.id());
+            }
+        }
+        Ok(stored)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Fault;
+    use super::*;
+
+    const SMALL: &str = "format = 1\nname = \"small\"\nfaults = [\"drop=0.5\"]\n\
+        [identity]\npart_id = 0x1017\nfirmware = \"16.21.1000\"\nlink_layer = \"ethernet\"\n\
+        [real.general]\nlog_max_qp = 10\n[chosen.general]\nlog_max_msg = 12\n";
+
+    #[test]
+    fn a_file_gives_its_identity_faults_and_capabilities() {
+        let profile = Profile::parse(SMALL, "small.toml").unwrap();
+        assert_eq!((profile.part_id, profile.firmware), (0x1017, [16, 21, 1000]));
+        assert_eq!(profile.faults, [Fault::Drop(0.5)]);
+        assert_eq!(profile.link_layer(), bellpull_driver::card::LinkLayer::Ethernet);
+        assert_eq!(profile.capability("log_max_msg"), Ok(12));
+        assert_eq!(profile.capability("roce.roce_version"), Ok(0));
+    }
+
+    #[test]
+    fn each_mistake_is_reported_at_its_line() {
+        for (right, wrong, expected) in [
+            ("format = 1", "format = 2\nnew = 1", "line 1: this is format 2"),
+            ("\"small\"", "\"a\\u001bb\"", "line 2: name must be"),
+            ("drop=0.5", "drop=2", "line 3: bad fault"),
+            ("part_id", "part", "line 5: unknown field `part`"),
+            ("16.21.1000", "16.21", "line 6: firmware must be"),
+            ("\"ethernet\"", "\"roce\"", "line 7: unknown variant `roce`"),
+            ("real.general", "real.generic", "line 9: there is no table \"generic\""),
+            ("log_max_qp = 10", "log_max_qp = -1", "line 9: invalid value"),
+            ("log_max_qp = 10", "port_type = 0", "line 9: port_type is already set"),
+            ("log_max_msg = 12", "log_max_qp = 12", "line 11: log_max_qp is already set"),
+            ("log_max_msg = 12", "log_max_msg = 99", "line 11: log_max_msg is at most 31"),
+            ("log_max_msg = 12", "log_max_msg = ", "line 11: "),
+        ] {
+            let error = Profile::parse(&SMALL.replace(right, wrong), "f").unwrap_err().to_string();
+            assert!(error.starts_with(&format!("f, {expected}")), "{error}");
+        }
+    }
+
+    #[test]
+    fn what_is_too_large_or_no_file_is_refused() {
+        let large = format!("{SMALL}#{}", "x".repeat(MAX_FILE_BYTES));
+        assert!(Profile::parse(&large, "f").unwrap_err().to_string().contains("at most 262144"));
+        let error = Profile::from_file(Path::new("/dev/zero")).unwrap_err();
+        assert!(error.to_string().contains("not a regular file"));
+    }
+}

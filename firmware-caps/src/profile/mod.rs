@@ -1,0 +1,187 @@
+//! Card profiles: data files that say which card a model is, and what it claims.
+
+mod fault;
+mod file;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use bellpull_driver::card::LinkLayer;
+use bellpull_driver::error::{Error, ErrorKind, Result};
+use bellpull_driver::format::{Kind, Row, cap_type, cmd_hca_cap, port_type, registry};
+
+pub use fault::Fault;
+
+const BUILT_IN: &[(&str, &str)] = &[
+    ("connectx-6", include_str!("../../profiles/connectx-6.toml")),
+    ("connectx-6-dx", include_str!("../../profiles/connectx-6-dx.toml")),
+];
+
+/// The capability tables: a profile's name for each, QUERY_HCA_CAP's number, and its layout.
+const TABLES: &[(&str, u32, &str)] = &[
+    ("general", cap_type::GENERAL, "cmd_hca_cap"),
+    ("atomic", cap_type::ATOMIC, "atomic_caps"),
+    ("roce", cap_type::ROCE, "roce_cap"),
+    ("ethernet", cap_type::ETHERNET_OFFLOADS, "per_protocol_networking_offload_caps"),
+    ("flow_table", cap_type::FLOW_TABLE, "flow_table_nic_cap"),
+];
+
+/// Which card a model is, what it claims, and how it misbehaves.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Profile {
+    /// Its name, such as `connectx-6-dx`.
+    pub name: String,
+    /// One line for a list of profiles.
+    pub description: String,
+    /// Where its values from a real card were seen.
+    pub source: String,
+    /// The PCI device id.
+    pub part_id: u16,
+    /// Firmware major, minor and subminor.
+    pub firmware: [u16; 3],
+    /// The board id (PSID).
+    pub board_id: String,
+    /// Faults that the card always has.
+    pub faults: Vec<Fault>,
+    tables: BTreeMap<u32, Vec<u8>>,
+    real: BTreeSet<(u32, usize)>,
+}
+
+/// Where one capability is.
+struct Capability {
+    table: u32,
+    table_len: usize,
+    /// The byte at which the innermost layout starts.
+    base: usize,
+    row: &'static Row,
+}
+
+impl Capability {
+    /// Finds `field` of the general table, or `table.field`. More dots lead into nested layouts.
+    fn find(name: &str) -> Result<Self, String> {
+        let (table, path) = name.split_once('.').unwrap_or(("general", name));
+        let known = TABLES.iter().find(|known| known.0 == table);
+        let known = known.and_then(|&(_, table, layout)| Some((table, registry::layout(layout)?)));
+        let (table, mut layout) = known.ok_or_else(|| {
+            let names: Vec<_> = TABLES.iter().map(|known| known.0).collect();
+            format!("there is no table \"{table:.60}\"; the tables are {}", names.join(", "))
+        })?;
+        let (table_len, mut base) = (layout.bytes(), 0);
+        let mut parts = path.split('.').peekable();
+        while let Some(row) = parts.next().and_then(|part| layout.row(part)) {
+            match (row.place.kind, parts.peek()) {
+                (Kind::Number, None) => return Ok(Self { table, table_len, base, row }),
+                (Kind::Nested(inner), _) => (layout, base) = (inner, base + row.place.offset / 8),
+                _ => break,
+            }
+        }
+        Err(format!("there is no capability \"{path:.80}\" in {}", layout.name))
+    }
+
+    fn id(&self) -> (u32, usize) {
+        (self.table, self.base * 8 + self.row.place.offset)
+    }
+}
+
+fn invalid(text: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, text)
+}
+
+impl Profile {
+    /// The names of the built-in profiles.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.iter().map(|&(name, _)| name)
+    }
+
+    /// A built-in profile by its name, or a file if the name ends in `.toml`.
+    pub fn load(name: &str) -> Result<Self> {
+        if Path::new(name).extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")) {
+            return Self::from_file(Path::new(name));
+        }
+        match BUILT_IN.iter().find(|known| known.0 == name) {
+            Some((_, text)) => Self::parse(text, name),
+            None => {
+                let names = Self::names().collect::<Vec<_>>().join(", ");
+                let text = format!(
+                    "there is no profile \"{name:.80}\"; the profiles are {names}, or FILE.toml"
+                );
+                Err(Error::new(ErrorKind::NotFound, text))
+            }
+        }
+    }
+
+    /// The same profile with one capability changed: `log_max_msg`, or `roce.roce_version`.
+    pub fn with(mut self, capability: &str, value: u64) -> Result<Self> {
+        let capability = Capability::find(capability).map_err(invalid)?;
+        self.store(&capability, value).map_err(invalid)?;
+        self.real.remove(&capability.id());
+        Ok(self)
+    }
+
+    fn store(&mut self, capability: &Capability, value: u64) -> Result<(), String> {
+        let Capability { table, table_len, base, row } = *capability;
+        let table = self.tables.entry(table).or_insert_with(|| vec![0; table_len]);
+        if row.set(&mut table[base..], value) {
+            return Ok(());
+        }
+        Err(format!("{} is at most {}, not {value}", row.name.to_lowercase(), row.max()))
+    }
+
+    /// The value of one capability, named as for [`with`](Self::with).
+    pub fn capability(&self, name: &str) -> Result<u64> {
+        let Capability { table, base, row, .. } = Capability::find(name).map_err(invalid)?;
+        Ok(row.get(self.table(table).get(base..).unwrap_or_default()).unwrap_or(0))
+    }
+
+    /// Whether a real card reported this capability's value.
+    pub fn is_real(&self, name: &str) -> bool {
+        Capability::find(name).is_ok_and(|capability| self.real.contains(&capability.id()))
+    }
+
+    /// One table as QUERY_HCA_CAP gives it; empty if it is all zeros.
+    pub fn table(&self, cap_type: u32) -> &[u8] {
+        self.tables.get(&cap_type).map_or(&[], Vec::as_slice)
+    }
+
+    /// What the port is cabled to.
+    pub fn link_layer(&self) -> LinkLayer {
+        match cmd_hca_cap::PORT_TYPE.get(self.table(cap_type::GENERAL)) {
+            port_type::ETH => LinkLayer::Ethernet,
+            _ => LinkLayer::InfiniBand,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_profile_loads_under_its_own_name_and_cites_a_source() {
+        for name in Profile::names() {
+            let profile = Profile::load(name).unwrap();
+            assert_eq!(profile.name, name);
+            assert!(!profile.source.is_empty());
+        }
+    }
+
+    #[test]
+    fn an_override_changes_one_value_and_is_not_called_real() {
+        let before = Profile::load("connectx-6-dx").unwrap();
+        assert!(before.is_real("log_max_msg") && !before.is_real("atomic.atomic_operations"));
+        let after = before.clone().with("log_max_msg", 12).unwrap();
+        assert_eq!(cmd_hca_cap::LOG_MAX_MSG.get(after.table(cap_type::GENERAL)), 12);
+        assert!(!after.is_real("log_max_msg"));
+        assert_eq!(after.with("log_max_msg", 30).unwrap().tables, before.tables);
+    }
+
+    #[test]
+    fn unknown_names_and_oversized_values_are_named() {
+        let profile = || Profile::load("connectx-6").unwrap();
+        let error = |result: Result<Profile>| result.unwrap_err().to_string();
+        assert!(error(Profile::load("connectx-60")).contains("connectx-6-dx"));
+        assert!(error(profile().with("log_max_mesg", 1)).contains("\"log_max_mesg\""));
+        assert_eq!(error(profile().with("log_max_msg", 32)), "log_max_msg is at most 31, not 32");
+    }
+}

@@ -1,0 +1,123 @@
+//! This process as a host: an IOMMU over its own memory.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+
+use bellpull_driver::error::{Error, ErrorKind, Result};
+use bellpull_driver::memory::page_size;
+
+use crate::host::{DmaFault, Host};
+
+/// Above every user address, so that a pointer passed for an IOVA is refused.
+const FIRST_IOVA: u64 = 1 << 57;
+
+struct Mapping {
+    iova: u64,
+    pages: NonNull<[u8]>,
+    writable: bool,
+}
+
+// SAFETY: the pages are plain memory, which whoever mapped them keeps alive for any thread.
+unsafe impl Send for Mapping {}
+
+/// IOVAs are never used twice, so an access through a stale one is always refused.
+pub(super) struct Iommu {
+    /// In order of IOVA.
+    mappings: Vec<Mapping>,
+    next: u64,
+}
+
+impl Iommu {
+    pub fn new() -> Self {
+        Self { mappings: Vec::new(), next: FIRST_IOVA }
+    }
+
+    pub fn len(&self) -> usize {
+        self.mappings.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.mappings.clear();
+    }
+
+    /// # Safety
+    /// The pages must stay mapped until they are unmapped or cleared here.
+    pub unsafe fn map(
+        &mut self,
+        pages: NonNull<[u8]>,
+        align: usize,
+        writable: bool,
+    ) -> Result<u64> {
+        let (address, len, page) = (pages.addr().get(), pages.len(), page_size());
+        if len == 0 || !(address | len).is_multiple_of(page) || !align.is_power_of_two() {
+            let text = format!("{len} bytes at {address:#x} are not whole pages to map for DMA");
+            return Err(Error::new(ErrorKind::InvalidInput, text));
+        }
+        let align = align.max(page);
+        let start = self.next.checked_next_multiple_of(align as u64);
+        let iova = start.and_then(|start| start.checked_add((address % align) as u64));
+        // A page is left out after each mapping, so that running off its end is refused.
+        let next = iova.and_then(|iova| iova.checked_add((len + page) as u64));
+        let (Some(iova), Some(next)) = (iova, next) else {
+            return Err(Error::new(ErrorKind::Exhausted, "the model has no IOVAs left"));
+        };
+        self.next = next;
+        self.mappings.push(Mapping { iova, pages, writable });
+        Ok(iova)
+    }
+
+    pub fn unmap(&mut self, iova: u64, len: usize) -> Result<()> {
+        match self.mappings.binary_search_by_key(&iova, |mapping| mapping.iova) {
+            Ok(at) if self.mappings[at].pages.len() == len => {
+                self.mappings.remove(at);
+                Ok(())
+            }
+            _ => {
+                let text = format!("there is no DMA mapping of {len} bytes at {iova:#x}");
+                Err(Error::new(ErrorKind::InvalidInput, text))
+            }
+        }
+    }
+
+    /// Where `len` bytes at an IOVA are, if one mapping holds them all.
+    fn translate(&self, iova: u64, len: usize, write: bool) -> Result<*mut u8, DmaFault> {
+        let after = self.mappings.partition_point(|mapping| mapping.iova <= iova);
+        let mapping = self.mappings[..after].last().ok_or(DmaFault)?;
+        let offset = (iova - mapping.iova) as usize;
+        let inside = offset.checked_add(len).is_some_and(|end| end <= mapping.pages.len());
+        if !inside || write && !mapping.writable {
+            return Err(DmaFault);
+        }
+        Ok(mapping.pages.cast::<u8>().as_ptr().wrapping_add(offset))
+    }
+}
+
+impl Host for Iommu {
+    fn read(&self, address: u64, into: &mut [u8]) -> Result<(), DmaFault> {
+        let from = self.translate(address, into.len(), false)?;
+        if into.len() == 4 && from.cast::<u32>().is_aligned() {
+            // SAFETY: the word is aligned, and in pages that `map`'s caller keeps alive.
+            let word = unsafe { AtomicU32::from_ptr(from.cast()) }.load(Ordering::Relaxed);
+            into.copy_from_slice(&word.to_ne_bytes());
+        } else {
+            // SAFETY: the range is in pages that `map`'s caller keeps alive; `into` is the card's own.
+            unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        }
+        Ok(())
+    }
+
+    fn write(&self, address: u64, from: &[u8]) -> Result<(), DmaFault> {
+        let to = self.translate(address, from.len(), true)?;
+        if let [byte] = *from {
+            // SAFETY: the byte is in writable pages that `map`'s caller keeps alive.
+            unsafe { AtomicU8::from_ptr(to) }.store(byte, Ordering::Relaxed);
+        } else {
+            // SAFETY: as above, for the whole range; `from` is the card's own.
+            unsafe { to.copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        }
+        Ok(())
+    }
+
+    /// A process that embeds the card polls its event queues.
+    fn interrupt(&self, _vector: u16) {}
+}

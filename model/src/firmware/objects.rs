@@ -1,0 +1,185 @@
+//! Which objects exist, whose they are, and what depends on each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bellpull_driver::format::{cmd_status, uid};
+
+use super::{Outcome, Refusal, require};
+use crate::wire::Station;
+
+/// The pages before this one hold the init segment and the MSI-X tables.
+pub(crate) const FIRST_UAR: u32 = 16;
+/// The user context of the kernel, which may use every object.
+pub(crate) const KERNEL: u32 = 0;
+
+/// A kind of firmware object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Kind {
+    /// A user context.
+    Uctx,
+    /// User memory that queues are made in.
+    Umem,
+    /// A doorbell page.
+    Uar,
+    /// A protection domain.
+    Pd,
+    /// An event queue.
+    Eq,
+    /// A completion queue.
+    Cq,
+    /// A memory key.
+    Mkey,
+    /// A shared receive queue.
+    Rmp,
+    /// A queue pair.
+    Qp,
+    /// An Ethernet send queue.
+    Sq,
+}
+
+impl Kind {
+    /// The kind whose numbers this one shares: a doorbell or a CQE does not say which it means.
+    fn numbering(self) -> Self {
+        if self == Self::Sq { Self::Qp } else { self }
+    }
+
+    /// Each kind starts elsewhere, and queue pairs differ by card, so that a mix-up shows.
+    fn first_number(self, station: Station) -> u32 {
+        match self.numbering() {
+            Self::Uar => FIRST_UAR,
+            Self::Eq => 4,
+            Self::Pd => 0x41,
+            Self::Rmp => 0x81,
+            Self::Umem => 0xc1,
+            Self::Qp => 0x100 + u32::from(station.lid() % 8) * 0x40,
+            Self::Cq => 0x400,
+            Self::Mkey => 0x800,
+            _ => 1,
+        }
+    }
+}
+
+/// An object's kind and number.
+pub(crate) type Handle = (Kind, u32);
+
+struct Entry {
+    uid: u32,
+    dependants: u32,
+    uses: Vec<Handle>,
+}
+
+struct Numbers {
+    next: u32,
+    freed: BTreeSet<u32>,
+}
+
+pub(crate) struct Objects {
+    station: Station,
+    entries: BTreeMap<Handle, Entry>,
+    numbers: BTreeMap<Kind, Numbers>,
+    counts: BTreeMap<Kind, usize>,
+}
+
+impl Objects {
+    pub fn new(station: Station) -> Self {
+        Self {
+            station,
+            entries: BTreeMap::new(),
+            numbers: BTreeMap::new(),
+            counts: BTreeMap::new(),
+        }
+    }
+
+    pub fn total(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn count(&self, kind: Kind) -> usize {
+        self.counts.get(&kind).copied().unwrap_or(0)
+    }
+
+    fn is_user(uid: u32) -> bool {
+        uid != KERNEL && uid != uid::SHARED_RESOURCE_UID
+    }
+
+    pub fn check_context(&self, uid: u32) -> Outcome {
+        let exists = !Self::is_user(uid) || self.entries.contains_key(&(Kind::Uctx, uid));
+        require(exists, cmd_status::BAD_PARAM_ERR, "no such user context")
+    }
+
+    /// Refuses unless the object exists, and the user context `uid` may use it.
+    pub fn check(&self, kind: Kind, number: u32, uid: u32) -> Outcome {
+        let entry = self.entries.get(&(kind, number)).ok_or(Refusal::missing(kind))?;
+        let allowed =
+            !Self::is_user(uid) || entry.uid == uid || entry.uid == uid::SHARED_RESOURCE_UID;
+        require(allowed, cmd_status::BAD_RES_ERR, "the object belongs to another user context")
+    }
+
+    /// Makes an object that depends on `uses`, and gives it the lowest free number.
+    pub fn create(&mut self, kind: Kind, uid: u32, limit: u64, uses: &[Handle]) -> Outcome<u32> {
+        for &(kind, number) in uses {
+            self.check(kind, number, uid)?;
+        }
+        let room = (self.count(kind) as u64) < limit;
+        require(room, cmd_status::LIM_ERR, "there are as many such objects as the card holds")?;
+        let fresh = || Numbers { next: kind.first_number(self.station), freed: BTreeSet::new() };
+        let numbers = self.numbers.entry(kind.numbering()).or_insert_with(fresh);
+        let number = numbers.freed.pop_first().unwrap_or_else(|| {
+            numbers.next += 1;
+            numbers.next - 1
+        });
+        let mut uses = uses.to_vec();
+        uses.extend(Self::is_user(uid).then_some((Kind::Uctx, uid)));
+        uses.iter().for_each(|&used| self.count_dependant(used, 1));
+        self.entries.insert((kind, number), Entry { uid, dependants: 0, uses });
+        *self.counts.entry(kind).or_default() += 1;
+        Ok(number)
+    }
+
+    /// Removes an object, unless it is another's or something depends on it.
+    pub fn destroy(&mut self, kind: Kind, number: u32, uid: u32) -> Outcome {
+        let entry = self.entries.get(&(kind, number)).ok_or(Refusal::missing(kind))?;
+        let owned = !Self::is_user(uid) || entry.uid == uid;
+        require(owned, cmd_status::BAD_RES_ERR, "the object belongs to another user context")?;
+        require(entry.dependants == 0, cmd_status::BAD_RES_STATE_ERR, "the object is in use")?;
+        let uses = self.entries.remove(&(kind, number)).map(|entry| entry.uses);
+        uses.into_iter().flatten().for_each(|used| self.count_dependant(used, -1));
+        self.numbers.entry(kind.numbering()).and_modify(|numbers| _ = numbers.freed.insert(number));
+        self.counts.entry(kind).and_modify(|count| *count -= 1);
+        Ok(())
+    }
+
+    /// Makes `object` depend on `to`, in place of `from`.
+    pub fn repoint(&mut self, object: Handle, from: Handle, to: Handle) {
+        let uses = self.entries.get_mut(&object).map(|entry| &mut entry.uses);
+        if let Some(used) = uses.and_then(|uses| uses.iter_mut().find(|used| **used == from)) {
+            *used = to;
+            self.count_dependant(from, -1);
+            self.count_dependant(to, 1);
+        }
+    }
+
+    fn count_dependant(&mut self, used: Handle, change: i32) {
+        if let Some(entry) = self.entries.get_mut(&used) {
+            entry.dependants = entry.dependants.saturating_add_signed(change);
+        }
+    }
+}
+
+impl Refusal {
+    pub(crate) fn missing(kind: Kind) -> Self {
+        let reason = match kind {
+            Kind::Umem => "no such umem",
+            Kind::Uar => "no such UAR",
+            Kind::Pd => "no such PD",
+            Kind::Eq => "no such EQ",
+            Kind::Cq => "no such CQ",
+            Kind::Mkey => "no such mkey",
+            Kind::Rmp => "no such RMP",
+            Kind::Qp => "no such QP",
+            _ => "no such object",
+        };
+        Self::new(cmd_status::BAD_RES_ERR, reason)
+    }
+}
