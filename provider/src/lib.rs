@@ -1,1 +1,55 @@
-//! Raw mlx5 queues and memory keys, for bellpull.
+//! Raw mlx5 queues and memory keys, for those who want no protocol on top.
+//!
+//! A [`Device`] makes a [`Cq`], and a `Cq` makes the queue pairs that complete on it. Posting
+//! writes the work request and rings the doorbell; polling reads the completion ring. Neither
+//! makes a system call, allocates or takes a lock. Queues belong to the thread that made them,
+//! and each `Cq` has a doorbell register of its own.
+//!
+//! ```no_run
+//! use std::time::{Duration, Instant};
+//! use bellpull_provider::{Access, Device, Post};
+//!
+//! let device = Device::open("mlx5_0")?;
+//! let mut cq = device.cq()?;
+//! let (mut a, mut b) = (cq.rc_qp().build()?, cq.rc_qp().build()?);
+//! a.connect(&b.address())?;
+//! b.connect(&a.address())?;
+//!
+//! let target = device.alloc(4096, Access::LOCAL.remote_write())?;
+//! a.write_inline(b"ding", target.remote(), Post::signalled(1))?;
+//! let deadline = Instant::now() + Duration::from_secs(5);
+//! while Instant::now() < deadline {
+//!     if let Some(completion) = cq.poll()? {
+//!         return completion.result();
+//!     }
+//! }
+//! # Ok::<(), bellpull_provider::Error>(())
+//! ```
+
+mod address;
+mod cq;
+mod device;
+mod memory;
+mod qp;
+mod ring;
+mod srq;
+
+pub use address::QpAddress;
+pub use bellpull_driver::card::Doorbell;
+pub use bellpull_driver::error::{Error, ErrorKind, Result};
+pub use cq::{Completion, Cq, Operation};
+pub use device::{Device, DeviceBuilder};
+pub use memory::{Access, IndirectKey, LocalKey, MemoryKey, Region, Remote, Sge};
+pub use qp::{Destination, Post, RcQp, RcQpBuilder, UdQp};
+pub use srq::Srq;
+
+/// What `bellpull` needs from the layers below. No part of the API.
+#[doc(hidden)]
+pub mod internal {
+    pub use bellpull_caps::plan::Plan;
+    pub use bellpull_driver::card::{Engine, Event, Path, PathRequest};
+    pub use bellpull_driver::memory::Block;
+    pub use bellpull_driver::pci::PciFunction;
+
+    pub use crate::ring::copy::copy_bytes;
+}

@@ -155,8 +155,8 @@ pub fn plan(card: &Capabilities, wishes: &Wishes) -> Result<Plan> {
         atomics: planner.wanted(true, card.atomics, "no atomics: the card does not offer them"),
         indirect_entries: planner.indirect_entries(card, max_send_wqe),
         umr_strong_fence: card.umr_strong_fence,
-        // 268 ms, eight times: a dead peer is known in about two seconds.
-        ack_timeout: 16,
+        // 134 ms, which a card may stretch fourfold: a dead peer is known within 4.3 s.
+        ack_timeout: 15,
         retries: 7,
         // A receiver that does not poll is slow, not dead, and callers' waits have deadlines.
         rnr_retries: 7,

@@ -1,0 +1,81 @@
+//! Completion queues.
+
+mod completion;
+mod members;
+mod page;
+mod poll;
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+
+use bellpull_driver::card::CqSpec;
+
+pub use completion::{Completion, Operation};
+use members::{Members, Routes};
+pub(crate) use page::DoorbellPage;
+
+use crate::device::Owned;
+use crate::ring::completion::CompletionRing;
+use crate::ring::ring_memory;
+use crate::{Device, Result};
+
+/// A completion queue, and the doorbell register of the queue pairs that complete on it.
+///
+/// It cannot overrun. Each queue pair reserves an entry for every request that it could have
+/// outstanding, so that there is room even if all of them flush at once. When too few entries are
+/// left, making another queue pair fails.
+pub struct Cq(pub(crate) Rc<Shared>);
+
+/// The part that the queue pairs also hold.
+pub(crate) struct Shared {
+    ring: CompletionRing,
+    routes: Routes,
+    members: RefCell<Members>,
+    pub owned: Owned,
+    pub page: Rc<DoorbellPage>,
+}
+
+impl Device {
+    /// Makes a completion queue, with a doorbell register of its own.
+    pub fn cq(&self) -> Result<Cq> {
+        Cq::new(self, Rc::new(DoorbellPage::new(self)?), self.plan().cq_entries)
+    }
+}
+
+impl Cq {
+    fn new(device: &Device, page: Rc<DoorbellPage>, entries: u32) -> Result<Self> {
+        let entry_size = device.plan().cqe_size;
+        let memory =
+            ring_memory(entries as usize * entry_size as usize, 0, |len| device.block(len))?;
+        let ring = CompletionRing::new(&memory, entry_size as usize);
+        let spec = CqSpec {
+            ring: memory,
+            log_entries: entries.ilog2() as u8,
+            entry_size,
+            uar: page.object(),
+        };
+        let owned = Owned::new(device, device.card().create_cq(&spec)?);
+        let members = RefCell::new(Members::new(entries));
+        Ok(Self(Rc::new(Shared { ring, routes: Routes::default(), members, owned, page })))
+    }
+
+    /// The kind of doorbell that its queue pairs ring.
+    pub fn doorbell(&self) -> crate::Doorbell {
+        self.0.page.kind
+    }
+
+    /// Another queue on the same doorbell register, four times as large where the card allows.
+    #[doc(hidden)]
+    pub fn larger_sibling(&self) -> Result<Self> {
+        let device = &self.0.owned.device;
+        let entries = (self.0.members.borrow().entries * 4).min(device.plan().max_cq_entries);
+        Self::new(device, self.0.page.clone(), entries)
+    }
+}
+
+impl fmt::Debug for Cq {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Cq({:#x})", self.0.owned.object.number)
+    }
+}

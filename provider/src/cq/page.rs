@@ -1,0 +1,45 @@
+//! A doorbell page, of the best kind that the card and host will give.
+
+use std::rc::Rc;
+
+use bellpull_driver::card::{Doorbell, Object};
+use bellpull_driver::mmio::Register;
+
+use crate::device::Owned;
+use crate::{Device, ErrorKind, Result};
+
+pub(crate) struct DoorbellPage {
+    /// Valid while this page lives.
+    pub register: Rc<Register>,
+    pub kind: Doorbell,
+    owned: Owned,
+}
+
+impl DoorbellPage {
+    pub fn new(device: &Device) -> Result<Self> {
+        let plan = device.plan();
+        let (mut attempts, mut last) = (Vec::new(), ErrorKind::Unsupported);
+        for &kind in &plan.doorbells {
+            match device.card().alloc_uar(kind) {
+                Ok(uar) => {
+                    let half = if kind == Doorbell::BlueFlame { plan.blueflame_half } else { 0 };
+                    let register = Rc::new(Register::new(uar.register, half as usize));
+                    return Ok(Self { register, kind, owned: Owned::new(device, uar.object) });
+                }
+                // A card that does not answer will not answer for another kind either.
+                Err(error) if error.kind() == ErrorKind::TimedOut => return Err(error),
+                Err(error) => {
+                    tracing::debug!(?kind, %error, "doorbell page refused");
+                    attempts.push(format!("{kind:?}: {error}"));
+                    last = error.kind();
+                }
+            }
+        }
+        Err(device
+            .error(last, format_args!("no doorbell page of any kind. {}", attempts.join(". "))))
+    }
+
+    pub fn object(&self) -> Object {
+        self.owned.object
+    }
+}

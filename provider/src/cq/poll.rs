@@ -1,0 +1,232 @@
+//! From a completion entry to the request that it retires.
+//!
+//! The fields that steer anything are copied once, and checked against our own record of the
+//! rings. The usual entries are handled inline, and everything else by one complete function.
+
+use bellpull_driver::format::{Cqe, cqe, cqe_flags, cqe_opcode, wqe_opcode};
+
+use super::members::{GONE, Route};
+use super::{Completion, Cq, Shared};
+use crate::{Error, ErrorKind, Result};
+
+/// The payload that fits in a CQE, and in the first half of a long entry.
+const SHORT_PAYLOAD: usize = 32;
+const LONG_PAYLOAD: usize = 64;
+/// The size of an atomic's result, which its entry does not give.
+const ATOMIC_LEN: usize = 8;
+
+const SEND_DONE: u8 = cqe_opcode::REQ << cqe::OPCODE_SHIFT;
+const RECEIVED: u8 = cqe_opcode::RESP_SEND << cqe::OPCODE_SHIFT;
+const RECEIVED_INLINE: u8 = RECEIVED | cqe_flags::INLINE_SCATTER_32;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    cqe: *mut Cqe,
+    op_own: u8,
+    opcode_qpn: u32,
+    counter: u16,
+    len: u32,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn qpn(&self) -> u32 {
+        self.opcode_qpn & cqe::NUMBER_MASK
+    }
+
+    /// The `len` bytes that start `before` bytes ahead of the CQE.
+    #[inline(always)]
+    unsafe fn payload<'a>(&self, before: usize, len: usize) -> &'a [u8] {
+        // SAFETY: the caller checked that the entry holds them, and it is ours until we advance.
+        unsafe { std::slice::from_raw_parts(self.cqe.cast::<u8>().sub(before), len) }
+    }
+}
+
+/// The id and label to report; `None` for an entry that no one asked for.
+type Found = Option<(u64, u32)>;
+
+impl Cq {
+    /// The next completion, if there is one. A request that failed gives a completion too: see
+    /// [`Completion::result`].
+    ///
+    /// An error here means that the card wrote an entry that fits no request. That entry is
+    /// skipped, and the card should not be trusted further.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Result<Option<Completion>> {
+        let cq = &*self.0;
+        while let Some((cqe, op_own)) = cq.ring.peek() {
+            // SAFETY: the entry is ours until we advance.
+            let copy = unsafe { cqe.read() };
+            let entry = Entry {
+                cqe,
+                op_own,
+                opcode_qpn: copy.sop_drop_qpn.get(),
+                counter: copy.wqe_counter.get(),
+                len: copy.byte_cnt.get(),
+            };
+            let found = match cq.retire_usual(&entry) {
+                Some(found) => found,
+                None => {
+                    std::hint::cold_path();
+                    cq.retire_any(cqe, op_own, entry.opcode_qpn, entry.counter, entry.len)?
+                }
+            };
+            let completion = found.map(|(id, label)| {
+                // SAFETY: as above. These fields steer nothing, so they are read only now.
+                let copy = unsafe { cqe.read() };
+                let (timestamp, immediate, flags_source) =
+                    (copy.timestamp, copy.imm_inval_pkey, copy.flags_rqpn);
+                let Entry { len, opcode_qpn, .. } = entry;
+                Completion {
+                    id,
+                    label,
+                    timestamp,
+                    len,
+                    immediate,
+                    opcode_qpn,
+                    flags_source,
+                    op_own,
+                }
+            });
+            cq.ring.advance(cqe);
+            if completion.is_some() {
+                return Ok(completion);
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Shared {
+    /// Retires a successful send or plain receive. `None` means that nothing was done.
+    #[inline(always)]
+    fn retire_usual(&self, entry: &Entry) -> Option<Found> {
+        let route = self.routes.line(entry.qpn()).get();
+        if route.qpn != entry.qpn() {
+            return None;
+        }
+        // SAFETY: a route's queue is alive.
+        let queue = unsafe { &*route.queue };
+        let id = match entry.op_own & !(cqe_flags::OWNER | cqe_flags::SOLICITED) {
+            SEND_DONE => {
+                let retired = queue.send.retire(entry.counter)?;
+                return Some(retired.wanted.then_some((retired.id, route.label)));
+            }
+            RECEIVED_INLINE if entry.len as usize <= SHORT_PAYLOAD => {
+                // SAFETY: the CQE holds that many bytes.
+                let payload = unsafe { entry.payload(0, entry.len as usize) };
+                queue.recv()?.retire_plain(entry.counter, entry.len, payload)?
+            }
+            RECEIVED => queue.recv()?.retire_plain(entry.counter, entry.len, &[])?,
+            _ => return None,
+        };
+        Some(Some((id, route.label)))
+    }
+
+    /// Retires any entry. It takes the entry in pieces, so that the caller's stay in registers.
+    #[inline(never)]
+    fn retire_any(
+        &self,
+        cqe: *mut Cqe,
+        op_own: u8,
+        opcode_qpn: u32,
+        counter: u16,
+        len: u32,
+    ) -> Result<Found> {
+        let entry = Entry { cqe, op_own, opcode_qpn, counter, len };
+        let found = if entry.qpn() == GONE {
+            self.retire_orphan(&entry)
+        } else {
+            self.retire_member(&entry)
+        };
+        found.map_err(|why| {
+            self.ring.advance(cqe);
+            self.impossible(&entry, why)
+        })
+    }
+
+    fn retire_member(&self, entry: &Entry) -> Result<Found, &'static str> {
+        let (qpn, line) = (entry.qpn(), self.routes.line(entry.qpn()));
+        if line.get().qpn != qpn {
+            let queue = self.members.borrow().queues.get(&qpn).and_then(std::rc::Weak::upgrade);
+            let queue = queue.ok_or("no such queue pair completes here")?;
+            line.set(Route { qpn, label: queue.label, queue: std::rc::Rc::as_ptr(&queue) });
+        }
+        // SAFETY: a route's queue is alive.
+        let queue = unsafe { &*line.get().queue };
+        let receive = |len, payload| {
+            let id = queue.recv().and_then(|ring| ring.retire(entry.counter, len, payload));
+            Ok(Some((id.ok_or("no such receive is posted, or it is shorter")?, queue.label)))
+        };
+        match entry.op_own >> cqe::OPCODE_SHIFT {
+            cqe_opcode::REQ => {
+                let len = match (entry.opcode_qpn >> cqe::WQE_OPCODE_SHIFT) as u8 {
+                    wqe_opcode::ATOMIC_CS | wqe_opcode::ATOMIC_FA => ATOMIC_LEN,
+                    wqe_opcode::RDMA_READ => entry.len as usize,
+                    _ => 0,
+                };
+                let payload = self.payload(entry, len)?;
+                let retired =
+                    queue.send.retire(entry.counter).ok_or("no such request is outstanding")?;
+                // SAFETY: the request was just retired.
+                if !payload.is_empty() && !unsafe { queue.send.scatter(entry.counter, payload) } {
+                    return Err("its payload does not fit the request");
+                }
+                Ok(retired.wanted.then_some((retired.id, queue.label)))
+            }
+            cqe_opcode::REQ_ERR => {
+                let retired =
+                    queue.send.retire(entry.counter).ok_or("no such request is outstanding")?;
+                Ok(Some((retired.id, queue.label)))
+            }
+            cqe_opcode::RESP_SEND | cqe_opcode::RESP_SEND_IMM | cqe_opcode::RESP_SEND_INV => {
+                receive(entry.len, self.payload(entry, entry.len as usize)?)
+            }
+            cqe_opcode::RESP_WR_IMM | cqe_opcode::RESP_ERR => receive(0, &[]),
+            _ => Err("its opcode is unknown"),
+        }
+    }
+
+    /// Retires an entry that [`Shared::remove`] marked.
+    fn retire_orphan(&self, entry: &Entry) -> Result<Found, &'static str> {
+        let mut members = self.members.borrow_mut();
+        let is_marked =
+            matches!(entry.op_own >> cqe::OPCODE_SHIFT, cqe_opcode::REQ_ERR | cqe_opcode::RESP_ERR);
+        members.reserved =
+            members.reserved.checked_sub(1).filter(|_| is_marked).ok_or("it names QP 0")?;
+        // SAFETY: the entry is ours until we advance.
+        let index = unsafe { entry.cqe.read() }.srqn_uidx.get();
+        let srq = members.srqs.get(index as usize).and_then(std::rc::Weak::upgrade);
+        Ok(srq
+            .and_then(|srq| srq.ring.retire(entry.counter, 0, &[]))
+            .map(|id| (id, Completion::NO_LABEL)))
+    }
+
+    /// The `len` bytes that came inside the entry, or none if they went straight to memory.
+    fn payload<'a>(&self, entry: &Entry, len: usize) -> Result<&'a [u8], &'static str> {
+        let (before, room) = if entry.op_own & cqe_flags::INLINE_SCATTER_32 != 0 {
+            (0, SHORT_PAYLOAD)
+        } else if entry.op_own & cqe_flags::INLINE_SCATTER_64 != 0 {
+            if self.ring.has_long_entries() { (LONG_PAYLOAD, LONG_PAYLOAD) } else { (0, 0) }
+        } else {
+            return Ok(&[]);
+        };
+        if len > room {
+            return Err("its payload is longer than an entry");
+        }
+        // SAFETY: the entry holds `room` bytes there.
+        Ok(unsafe { entry.payload(before, len) })
+    }
+
+    #[cold]
+    fn impossible(&self, entry: &Entry, why: &str) -> Error {
+        let Entry { op_own, counter, len, .. } = *entry;
+        let text = format_args!(
+            "CQ {:#x} has an impossible entry (QP {:#x}, op_own {op_own:#04x}, counter {counter}, {len} bytes): {why}. \
+             Suspect the firmware, or a stray write to the ring",
+            self.owned.object.number,
+            entry.qpn(),
+        );
+        self.owned.device.error(ErrorKind::Device, text)
+    }
+}

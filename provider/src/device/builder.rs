@@ -1,0 +1,231 @@
+//! Settings, and opening a card by its name.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bellpull_caps::plan::{Wishes, plan};
+use bellpull_driver::card::{Card, Doorbell, PortState};
+use bellpull_driver::memory::Arena;
+use bellpull_driver::pci::{self, PciCard, PciFunction};
+use bellpull_driver::{kernel, vfio};
+
+use super::{Device, Shared};
+use crate::{Error, ErrorKind, Result};
+
+/// How the port's packets are addressed and marked.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fabric {
+    pub address: Option<IpAddr>,
+    pub pkey: Option<u16>,
+    pub mtu: Option<u32>,
+    pub traffic_class: u8,
+    pub service_level: u8,
+}
+
+/// Settings for a [`Device`]. Ring sizes are rounded up to a power of two, and lowered to what the
+/// card allows.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct DeviceBuilder {
+    wishes: Wishes,
+    fabric: Fabric,
+}
+
+impl Default for DeviceBuilder {
+    fn default() -> Self {
+        // SAFETY: sysconf takes no pointer.
+        let cache_line = unsafe { libc::sysconf(libc::_SC_LEVEL1_DCACHE_LINESIZE) };
+        let wishes =
+            Wishes { cache_line: cache_line.try_into().unwrap_or(64), ..Wishes::default() };
+        Self { wishes, fabric: Fabric::default() }
+    }
+}
+
+impl DeviceBuilder {
+    /// The 64-byte blocks in each send ring: 256 by default, and at least 16. A small request
+    /// takes one.
+    pub fn send_depth(mut self, blocks: u32) -> Self {
+        self.wishes.send_blocks = blocks;
+        self
+    }
+
+    /// The entries in each receive ring, of which one is never posted: 512 by default.
+    pub fn recv_depth(mut self, entries: u32) -> Self {
+        self.wishes.recv_entries = entries;
+        self
+    }
+
+    /// The entries in each completion ring: 4,096 by default. It must hold all the rings that
+    /// complete on it, so this decides how many queue pairs share one.
+    pub fn cq_depth(mut self, entries: u32) -> Self {
+        self.wishes.cq_entries = entries;
+        self
+    }
+
+    /// The most ranges in one receive: 1 by default.
+    pub fn recv_sges(mut self, sges: u32) -> Self {
+        self.wishes.recv_sges = sges;
+        self
+    }
+
+    /// The size of a completion entry, 64 or 128 bytes: by default the host's cache line.
+    pub fn cqe_size(mut self, bytes: u32) -> Self {
+        self.wishes.cqe_size = Some(bytes);
+        self
+    }
+
+    /// Whether the card may put a small payload inside its completion entry, which saves it a
+    /// PCIe write and leaves the copy to [`Cq::poll`](crate::Cq::poll). On by default.
+    pub fn inline_scatter(mut self, on: bool) -> Self {
+        self.wishes.scatter_to_cqe = on;
+        self
+    }
+
+    /// Insists on one kind of doorbell. By default it is BlueFlame where the card and host allow.
+    pub fn doorbell(mut self, kind: Doorbell) -> Self {
+        self.wishes.doorbell = Some(kind);
+        self
+    }
+
+    /// The port's own address. Through the kernel it picks the GID; on VFIO and the model it
+    /// sets it. By default the best routable RoCE v2 GID is taken.
+    pub fn address(mut self, address: IpAddr) -> Self {
+        self.fabric.address = Some(address);
+        self
+    }
+
+    /// The InfiniBand partition; the membership bit is ignored. By default it is the first of
+    /// which the port is a full member.
+    pub fn pkey(mut self, pkey: u16) -> Self {
+        self.fabric.pkey = Some(pkey);
+        self
+    }
+
+    /// Lowers the path MTU to 256, 512, 1024, 2048 or 4096. By default it is the lower of the two
+    /// ports' own.
+    pub fn mtu(mut self, bytes: u32) -> Self {
+        self.fabric.mtu = Some(bytes);
+        self
+    }
+
+    /// The traffic class of every packet: on RoCE v2, the DSCP times four.
+    pub fn traffic_class(mut self, class: u8) -> Self {
+        self.fabric.traffic_class = class;
+        self
+    }
+
+    /// The service level (0 to 15), or the Ethernet priority (0 to 7), of every packet.
+    pub fn service_level(mut self, level: u8) -> Self {
+        self.fabric.service_level = level;
+        self
+    }
+
+    /// Opens `mlx5_0`, `mlx5_0:PORT` or `vfio:0000:3b:00.0`. With no port it takes the first that
+    /// is active.
+    pub fn open(&self, name: &str) -> Result<Device> {
+        self.check()?;
+        match name.split_once(':') {
+            None => self.finish(Box::new(kernel::open(name)?), None),
+            Some(("vfio", address)) => {
+                self.finish(Box::new(vfio::open(address, &self.pci())?), None)
+            }
+            Some(("model", _)) => {
+                let text = format!(
+                    "{name}: the model is opened by a bellpull::Context, with the feature `model`"
+                );
+                Err(Error::new(ErrorKind::Unsupported, text))
+            }
+            Some((card, port)) => {
+                let Ok(port) = port.parse() else {
+                    let forms = "mlx5_0, mlx5_0:PORT, vfio:0000:3b:00.0 or model:PROFILE";
+                    return Err(invalid(format!("\"{name}\" is not a device: write {forms}")));
+                };
+                self.finish(Box::new(kernel::open(card)?), Some(port))
+            }
+        }
+    }
+
+    /// Opens the first mlx5 card with an active port among those that the kernel drives.
+    pub fn open_first(&self) -> Result<Device> {
+        self.check()?;
+        let mut attempts = Vec::new();
+        for found in kernel::list()?.iter().filter(|found| found.is_mlx5()) {
+            let usable = |device: Device| device.local(super::Peer::Unknown).map(|_| device);
+            match self.open(&found.name).and_then(usable) {
+                Ok(device) => return Ok(device),
+                Err(error) => attempts.push(error.to_string()),
+            }
+        }
+        Err(match attempts.is_empty() {
+            true => {
+                Error::new(ErrorKind::NotFound, "no mlx5 card is bound to the kernel's mlx5_ib")
+            }
+            false => Error::new(
+                ErrorKind::Unreachable,
+                format!("no mlx5 card is usable: {}", attempts.join("; ")),
+            ),
+        })
+    }
+
+    fn pci(&self) -> pci::Settings {
+        pci::Settings { address: self.fabric.address, ..pci::Settings::default() }
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.fabric {
+            Fabric { mtu: Some(mtu), .. } if !crate::address::is_mtu(mtu) => {
+                Err(invalid(format!("an MTU is 256, 512, 1024, 2048 or 4096, not {mtu}")))
+            }
+            Fabric { service_level: level @ 16.., .. } => {
+                Err(invalid(format!("a service level is 0 to 15, not {level}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn finish(&self, card: Box<dyn Card>, port: Option<u8>) -> Result<Device> {
+        let identity = card.identity();
+        let ports = 1..=card.capabilities().ports;
+        let is_active =
+            |&port: &u8| card.port(port).is_ok_and(|port| port.state == PortState::Active);
+        let port = port.or_else(|| ports.clone().find(is_active)).unwrap_or(1);
+        if !ports.contains(&port) {
+            let text = format!("{identity} has no port {port}: its ports are 1 to {}", ports.end());
+            return Err(Error::new(ErrorKind::NotFound, text));
+        }
+        let plan =
+            plan(card.capabilities(), &self.wishes).map_err(|error| error.context(identity))?;
+        tracing::debug!(%identity, port, ?plan, "opened");
+        Ok(Device(Arc::new(Shared {
+            pd: card.alloc_pd()?,
+            engine: card.engine(),
+            arena: Arena::new(identity.numa_node),
+            fabric: self.fabric.clone(),
+            owner: std::process::id(),
+            plan,
+            port,
+            card,
+        })))
+    }
+}
+
+/// For bellpull's own crates, and no part of the API.
+#[doc(hidden)]
+impl DeviceBuilder {
+    pub fn own_address(&self) -> Option<IpAddr> {
+        self.fabric.address
+    }
+
+    pub fn open_function(&self, function: Box<dyn PciFunction>) -> Result<Device> {
+        self.open_card(Box::new(PciCard::open(function, &self.pci())?))
+    }
+
+    pub fn open_card(&self, card: Box<dyn Card>) -> Result<Device> {
+        self.check()?;
+        self.finish(card, None)
+    }
+}
+
+fn invalid(text: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, text)
+}

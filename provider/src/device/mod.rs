@@ -1,0 +1,185 @@
+//! An open card, with the one protection domain and port that its queues share.
+
+mod builder;
+mod choice;
+mod owned;
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bellpull_caps::plan::Plan;
+use bellpull_driver::card::{Card, Engine, Event, Object, Path, PathRequest, PortState};
+use bellpull_driver::memory::{Arena, Block};
+
+pub use builder::DeviceBuilder;
+use builder::Fabric;
+pub(crate) use choice::{Local, Peer};
+pub(crate) use owned::Owned;
+
+use crate::{Error, ErrorKind, Result};
+
+/// One port of an open card. Clones share it, on any thread, and it closes when the last clone,
+/// queue and key are gone.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    card: Box<dyn Card>,
+    engine: Option<Arc<dyn Engine>>,
+    pd: Object,
+    plan: Plan,
+    arena: Arena,
+    port: u8,
+    fabric: Fabric,
+    /// The process that opened the card. A forked child must leave its objects alone.
+    owner: u32,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.owner == std::process::id()
+            && let Err(error) = self.card.destroy(self.pd)
+        {
+            tracing::warn!(%error, "the protection domain is left to the card's teardown");
+        }
+    }
+}
+
+impl Device {
+    /// Opens `mlx5_0`, `mlx5_0:PORT` or `vfio:0000:3b:00.0` with the default settings.
+    pub fn open(name: &str) -> Result<Self> {
+        Self::builder().open(name)
+    }
+
+    /// Settings to change before opening a device.
+    pub fn builder() -> DeviceBuilder {
+        DeviceBuilder::default()
+    }
+
+    /// The name that the card was opened by, without a port. `Display` adds product and firmware.
+    pub fn name(&self) -> &str {
+        &self.card().identity().name
+    }
+
+    /// The most bytes that one work request can move.
+    pub fn max_message(&self) -> usize {
+        self.plan().max_message as usize
+    }
+
+    /// The most bytes in an inline send or write of an RC queue pair.
+    pub fn max_inline(&self) -> usize {
+        self.plan().max_inline as usize
+    }
+
+    /// The time that `ticks` of the clock behind [`Completion::timestamp`](crate::Completion::timestamp)
+    /// stand for, if the card tells its rate.
+    pub fn ticks_to_duration(&self, ticks: u64) -> Option<Duration> {
+        let nanos = (u128::from(ticks) * 1_000_000)
+            .checked_div(self.card().capabilities().clock_khz.into())?;
+        Some(Duration::from_nanos(nanos.try_into().ok()?))
+    }
+
+    /// Lets a software card do some of its work, and says whether it had any. A loop that polls
+    /// should call this if it is to run on the model too. It does nothing for a physical card.
+    #[inline]
+    pub fn drive(&self) -> bool {
+        self.0.engine.as_ref().is_some_and(|engine| engine.turn())
+    }
+
+    pub(crate) fn card(&self) -> &dyn Card {
+        &*self.0.card
+    }
+
+    pub(crate) fn pd(&self) -> Object {
+        self.0.pd
+    }
+
+    pub(crate) fn error(&self, kind: ErrorKind, text: impl fmt::Display) -> Error {
+        Error::new(kind, format!("{self}: {text}"))
+    }
+
+    /// The port's address to use towards a peer. It is read afresh, since a link flap moves GIDs.
+    pub(crate) fn local(&self, peer: Peer) -> Result<Local> {
+        let port = self.card().port(self.0.port)?;
+        if port.state != PortState::Active {
+            let advice = match port.state {
+                PortState::Down => "down. Check the cable, and that its network interface is up",
+                _ => "not active. InfiniBand needs a subnet manager, such as opensm",
+            };
+            return Err(self
+                .error(ErrorKind::Unreachable, format_args!("port {} is {advice}", port.number)));
+        }
+        choice::local(&port, &self.0.fabric, peer)
+            .map_err(|error| error.context(format_args!("{self}: port {}", port.number)))
+    }
+
+    pub(crate) fn path_request(
+        &self,
+        local: &Local,
+        gid: Ipv6Addr,
+        lid: u16,
+        mac: [u8; 6],
+    ) -> PathRequest {
+        let Fabric { traffic_class, service_level, .. } = self.0.fabric;
+        PathRequest {
+            port: self.0.port,
+            source: local.gid,
+            gid,
+            lid,
+            mac,
+            traffic_class,
+            service_level,
+        }
+    }
+}
+
+/// For `bellpull`, and no part of the API.
+#[doc(hidden)]
+impl Device {
+    pub fn plan(&self) -> &Plan {
+        &self.0.plan
+    }
+
+    pub fn engine(&self) -> Option<Arc<dyn Engine>> {
+        self.0.engine.clone()
+    }
+
+    pub fn poll_event(&self) -> Option<Event> {
+        self.card().poll_event()
+    }
+
+    /// This can block for a second.
+    pub fn resolve_path(&self, request: &PathRequest) -> Result<Path> {
+        self.card().resolve_path(request)
+    }
+
+    /// Memory near the card, not yet registered.
+    pub fn block(&self, len: usize) -> Result<Block> {
+        self.0.arena.alloc(len)
+    }
+
+    /// Differs from that of every other device that is open.
+    #[inline]
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// False in a forked child, which has neither the rings nor any right to the card.
+    pub fn is_ours(&self) -> bool {
+        self.0.owner == std::process::id()
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.card().identity().fmt(f)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

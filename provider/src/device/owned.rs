@@ -1,0 +1,43 @@
+//! An object on the card that is destroyed with its owner.
+
+use std::cell::Cell;
+
+use bellpull_driver::card::Object;
+
+use crate::{Device, Result};
+
+#[derive(Debug)]
+pub(crate) struct Owned {
+    pub device: Device,
+    pub object: Object,
+    destroyed: Cell<bool>,
+}
+
+impl Owned {
+    pub fn new(device: &Device, object: Object) -> Self {
+        Self { device: device.clone(), object, destroyed: Cell::new(false) }
+    }
+
+    /// Whether [`Self::destroy`] is still to come.
+    pub fn is_live(&self) -> bool {
+        !self.destroyed.get() && self.device.is_ours()
+    }
+
+    /// Destroys it now, to learn whether that worked. It is tried once: after a time-out the
+    /// number may already belong to another object.
+    pub fn destroy(&self) -> Result<()> {
+        if !self.is_live() {
+            return Ok(());
+        }
+        self.destroyed.set(true);
+        self.device.card().destroy(self.object)
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        if let Err(error) = self.destroy() {
+            tracing::warn!(%error, object = ?self.object, "left on the card");
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Registered memory, and the names by which work requests refer to it.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Bound, RangeBounds};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bellpull_driver::card;
+use bellpull_driver::memory::Block;
+
+use crate::device::Owned;
+use crate::{Device, Error, ErrorKind, Result};
+
+/// The rights that a memory key gives. No peer has any unless they are named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Access(pub(crate) card::Access);
+
+impl Access {
+    /// This card may read the memory, to send from it.
+    pub const READ_ONLY: Self = Self(card::Access {
+        local_write: false,
+        remote_read: false,
+        remote_write: false,
+        remote_atomic: false,
+    });
+    /// This card may read and write the memory.
+    pub const LOCAL: Self = Self(card::Access { local_write: true, ..Self::READ_ONLY.0 });
+
+    /// A peer that has the key may also read all of it.
+    pub const fn remote_read(self) -> Self {
+        Self(card::Access { remote_read: true, ..self.0 })
+    }
+
+    /// A peer that has the key may also write all of it, and so may this card.
+    pub const fn remote_write(self) -> Self {
+        Self(card::Access { remote_write: true, local_write: true, ..self.0 })
+    }
+
+    /// A peer that has the key may also use atomics on all of it, and this card may write it.
+    pub const fn remote_atomic(self) -> Self {
+        Self(card::Access { remote_atomic: true, local_write: true, ..self.0 })
+    }
+}
+
+/// The key by which this card knows registered memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocalKey(pub(crate) u32);
+
+/// A range of local memory in a work request. Making one is safe; posting it is not.
+#[derive(Clone, Copy, Debug)]
+pub struct Sge {
+    pub(crate) address: *mut u8,
+    pub(crate) len: usize,
+    pub(crate) key: LocalKey,
+}
+
+impl Sge {
+    /// `len` bytes from `address`, which `key` covers.
+    #[inline]
+    pub fn new(address: *const u8, len: usize, key: LocalKey) -> Self {
+        Self { address: address.cast_mut(), len, key }
+    }
+}
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The address, as the peer's key counts it.
+    pub address: u64,
+    /// The peer's key.
+    pub key: u32,
+}
+
+impl Remote {
+    /// The place `bytes` further on.
+    #[inline]
+    #[must_use]
+    pub fn offset(self, bytes: u64) -> Self {
+        Self { address: self.address.wrapping_add(bytes), ..self }
+    }
+}
+
+/// The registration of memory that the caller owns. Dropping it ends the card's access.
+#[derive(Debug)]
+pub struct MemoryKey {
+    owned: Owned,
+    address: u64,
+}
+
+// SAFETY: the cell in `Owned` is touched only by `destroy` and `drop`, which own the key.
+unsafe impl Sync for MemoryKey {}
+
+impl MemoryKey {
+    /// The key for this card's own work requests.
+    pub fn local(&self) -> LocalKey {
+        LocalKey(self.owned.object.number)
+    }
+
+    /// The start of the memory, for a peer.
+    pub fn remote(&self) -> Remote {
+        Remote { address: self.address, key: self.owned.object.number }
+    }
+
+    /// As dropping it, but tells of a failure, after which the memory must never be freed.
+    pub fn destroy(self) -> Result<()> {
+        self.owned.destroy()
+    }
+}
+
+/// A key that opens nothing until [`RcQp::bind`](crate::RcQp::bind) points it at memory. Binding
+/// and invalidating are work requests, so they cost no firmware command.
+#[derive(Debug)]
+pub struct IndirectKey {
+    pub(crate) owned: Owned,
+    /// With the 8-bit tag of the latest binding.
+    pub(crate) value: u32,
+}
+
+impl IndirectKey {
+    /// As dropping it, but tells of a failure, after which whatever it is bound to must never be
+    /// freed.
+    pub fn destroy(self) -> Result<()> {
+        self.owned.destroy()
+    }
+}
+
+/// Registered memory that the card or a peer may write at any time. So it has no slices: bytes are
+/// copied in and out. A copy that races with the card may see some old bytes and some new.
+#[derive(Debug)]
+pub struct Region {
+    key: MemoryKey,
+    block: ManuallyDrop<Block>,
+    len: usize,
+}
+
+impl Region {
+    /// Its size in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "a region is never empty")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Its first byte, which is page-aligned.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.block.as_ptr().as_ptr()
+    }
+
+    /// The key for this card's own work requests.
+    #[inline]
+    pub fn local(&self) -> LocalKey {
+        self.key.local()
+    }
+
+    /// Its start, for a peer.
+    pub fn remote(&self) -> Remote {
+        self.key.remote()
+    }
+
+    /// A range of it, for a work request.
+    pub fn sge(&self, range: impl RangeBounds<usize>) -> Result<Sge> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        if start > end || end > self.len {
+            let text = format!("bytes {start}..{end} are outside a region of {}", self.len);
+            return Err(Error::new(ErrorKind::InvalidInput, text));
+        }
+        Ok(Sge::new(self.as_ptr().wrapping_add(start), end - start, self.local()))
+    }
+
+    fn at(&self, offset: usize, len: usize) -> Result<*mut u8> {
+        Ok(self.sge(offset..offset.saturating_add(len))?.address)
+    }
+
+    /// Copies bytes out, from `offset`.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        let from = self.at(offset, into.len())?;
+        // The card may have written since the last read, which the compiler cannot know.
+        bellpull_driver::mmio::after_ownership_check();
+        // SAFETY: the range is inside the block, and no slice of the block exists to overlap `into`.
+        unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    /// Copies bytes in, at `offset`.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let to = self.at(offset, bytes.len())?;
+        // SAFETY: as in `read`, and `&mut self` keeps other threads out.
+        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    /// Reads the 8-byte word at `offset` in one piece.
+    pub fn load(&self, offset: usize) -> Result<u64> {
+        Ok(self.word(offset)?.load(Ordering::Acquire))
+    }
+
+    /// Writes the 8-byte word at `offset` in one piece.
+    pub fn store(&mut self, offset: usize, value: u64) -> Result<()> {
+        self.word(offset)?.store(value, Ordering::Release);
+        Ok(())
+    }
+
+    fn word(&self, offset: usize) -> Result<&AtomicU64> {
+        if !offset.is_multiple_of(8) {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("offset {offset} is not a multiple of 8"),
+            ));
+        }
+        // SAFETY: the word is aligned and inside the block, and plain writes need `&mut self`.
+        Ok(unsafe { AtomicU64::from_ptr(self.at(offset, 8)?.cast()) })
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        match self.key.owned.destroy() {
+            // SAFETY: the block is not used again, by us or by the card.
+            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.block) },
+            Err(error) => {
+                tracing::warn!(%error, bytes = self.len, "leaking a region that the card can still reach")
+            }
+        }
+    }
+}
+
+impl Device {
+    /// Allocates and registers `len` zeroed bytes: faulted in, on the card's NUMA node, and on huge
+    /// pages where there are any.
+    pub fn alloc(&self, len: usize, access: Access) -> Result<Region> {
+        let block = self.block(len)?;
+        // SAFETY: the region keeps the block until the key is destroyed.
+        let key =
+            unsafe { self.register(NonNull::slice_from_raw_parts(block.as_ptr(), len), access) }?;
+        Ok(Region { key, block: ManuallyDrop::new(block), len })
+    }
+
+    /// Registers memory that the caller owns. This is a firmware command, and pins the pages.
+    ///
+    /// # Safety
+    /// The memory must stay mapped until the key is destroyed. While the card or a peer may write
+    /// a part of it, no reference to that part may exist.
+    pub unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Result<MemoryKey> {
+        if memory.is_empty() {
+            return Err(self.error(ErrorKind::InvalidInput, "0 bytes cannot be registered"));
+        }
+        if access.0.remote_atomic && !self.plan().atomics {
+            return Err(self.error(ErrorKind::Unsupported, "the card has no atomics"));
+        }
+        // SAFETY: the caller's promise.
+        let object = unsafe { self.card().register(self.pd(), memory, access.0) }?;
+        let address = memory.cast::<u8>().as_ptr().expose_provenance() as u64;
+        Ok(MemoryKey { owned: Owned::new(self, object), address })
+    }
+
+    /// Makes an indirect key. A card without DevX has none: the error's kind is then `Unsupported`.
+    pub fn indirect_key(&self) -> Result<IndirectKey> {
+        let entries = self.plan().indirect_entries;
+        if entries == 0 {
+            return Err(
+                self.error(ErrorKind::Unsupported, "indirect keys need DevX or VFIO, and UMR")
+            );
+        }
+        let object = self.card().create_indirect_key(self.pd(), entries)?;
+        Ok(IndirectKey { owned: Owned::new(self, object), value: object.number })
+    }
+}

@@ -1,0 +1,268 @@
+//! Queue pairs: what RC and UD have in common.
+
+mod post;
+mod rc;
+mod rc_setup;
+mod ud;
+mod umr;
+
+use std::rc::Rc;
+
+use bellpull_driver::card::{QpSpec, Receives, Service};
+use bellpull_driver::format::wqe_size::{BB, DS};
+use bellpull_driver::format::{CtrlSeg, InlineSeg, wqe_data};
+
+pub use post::Post;
+pub use rc::RcQp;
+pub use rc_setup::RcQpBuilder;
+pub use ud::{Destination, UdQp};
+
+use crate::device::{Local, Owned};
+use crate::ring::copy::copy_bytes;
+use crate::ring::recv::RecvRing;
+use crate::ring::send::{SLACK, SendRing};
+use crate::ring::{measure, put, ring_memory, too_many};
+use crate::srq::SharedQueue;
+use crate::{Device, Result, Sge, cq};
+
+/// Where a queue pair's receives come from.
+enum Source {
+    None,
+    Shared(Rc<SharedQueue>),
+    Own(Rc<RecvRing>),
+}
+
+/// How large a request may be.
+struct Limits {
+    inline: usize,
+    sges: usize,
+    message: usize,
+}
+
+/// A queue pair, as its handle and its CQ both see it.
+pub(crate) struct Queue {
+    pub send: SendRing,
+    /// Null, or the ring that `source` keeps alive.
+    recv: *const RecvRing,
+    pub label: u32,
+    limits: Limits,
+    local: Local,
+    // Before the objects that it depends on, so that it is destroyed first.
+    owned: Owned,
+    source: Source,
+    cq: Rc<cq::Shared>,
+}
+
+impl Queue {
+    fn create(
+        cq: &Rc<cq::Shared>,
+        service: Service,
+        srq: Option<&Rc<SharedQueue>>,
+        local: Local,
+        label: u32,
+    ) -> Result<Rc<Self>> {
+        let device = &cq.owned.device;
+        let plan = device.plan();
+        let is_datagram = matches!(service, Service::Ud { .. });
+        let own = is_datagram.then(|| device.recv_shape(false));
+        cq.check_room(
+            plan.send_blocks as usize + own.map_or(0, |own| own.entries as usize - 1),
+            srq,
+        )?;
+
+        // The card expects the receive ring first, and the send ring on a block.
+        let send_offset = own.map_or(0, |own| own.bytes().next_multiple_of(BB));
+        let memory = ring_memory(send_offset + plan.send_blocks as usize * BB, SLACK, |len| {
+            device.block(len)
+        })?;
+        let (source, receives) = match (own, srq) {
+            (Some(own), _) => {
+                let (log_entries, log_stride) =
+                    (own.entries.ilog2() as u8, own.stride().ilog2() as u8);
+                (
+                    Source::Own(Rc::new(RecvRing::new(&memory, own))),
+                    Receives::Own { log_entries, log_stride },
+                )
+            }
+            (None, Some(srq)) => (Source::Shared(srq.clone()), Receives::Shared(srq.owned.object)),
+            (None, None) => (Source::None, Receives::None),
+        };
+        let object = device.card().create_qp(&QpSpec {
+            ring: memory.clone(),
+            service,
+            pd: device.pd(),
+            uar: cq.page.object(),
+            cq: cq.owned.object,
+            log_send_blocks: plan.send_blocks.ilog2() as u8,
+            receives,
+            port: local.port,
+            pkey_index: local.pkey_index,
+            scatter_to_cqe: plan.scatter_to_cqe && !is_datagram,
+        })?;
+
+        let (inline, message) = match is_datagram {
+            true => (plan.max_ud_inline.min(local.mtu), local.mtu),
+            false => (plan.max_inline, plan.max_message),
+        };
+        let queue = Rc::new(Self {
+            send: SendRing::new(
+                &memory,
+                send_offset,
+                plan.send_blocks,
+                object.number,
+                cq.page.register.clone(),
+            ),
+            recv: match &source {
+                Source::None => std::ptr::null(),
+                Source::Shared(srq) => &raw const srq.ring,
+                Source::Own(ring) => Rc::as_ptr(ring),
+            },
+            label,
+            limits: Limits {
+                inline: inline as usize,
+                sges: plan.send_sges as usize,
+                message: message as usize,
+            },
+            local,
+            owned: Owned::new(device, object),
+            source,
+            cq: cq.clone(),
+        });
+        cq.add(&queue);
+        Ok(queue)
+    }
+
+    fn device(&self) -> &Device {
+        &self.owned.device
+    }
+
+    pub fn qpn(&self) -> u32 {
+        self.owned.object.number
+    }
+
+    #[inline(always)]
+    pub fn recv(&self) -> Option<&RecvRing> {
+        // SAFETY: `source` keeps the ring alive, at that address.
+        unsafe { self.recv.as_ref() }
+    }
+
+    pub fn srq(&self) -> Option<&Rc<SharedQueue>> {
+        if let Source::Shared(srq) = &self.source { Some(srq) } else { None }
+    }
+
+    /// The completion entries that its own rings can fill.
+    pub fn own_entries(&self) -> usize {
+        self.send.depth() + if let Source::Own(ring) = &self.source { ring.capacity() } else { 0 }
+    }
+
+    /// Posts the control segment, then `prefix`, then the bytes of `parts`.
+    #[inline(always)]
+    fn post_inline<P, const N: usize>(
+        &self,
+        opcode: u8,
+        prefix: P,
+        parts: [&[u8]; N],
+        post: Post,
+    ) -> Result<()> {
+        let len = parts.iter().map(|part| part.len()).sum();
+        if len > self.limits.inline {
+            return Err(too_many(len, "inline bytes", self.limits.inline));
+        }
+        // SAFETY: the limit keeps the request within the largest WQE, and it names no local memory.
+        unsafe {
+            self.send.post(opcode, inline_units::<P>(len), post, |at| {
+                put_inline(put(at, prefix), len, parts)
+            })
+        }
+    }
+
+    /// As [`Self::post_inline`], if that needs one block and no look at the ring; else false.
+    #[inline(always)]
+    fn post_small<P, const N: usize>(
+        &self,
+        opcode: u8,
+        prefix: P,
+        parts: [&[u8]; N],
+        post: Post,
+    ) -> bool {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let room = BB - size_of::<CtrlSeg>() - size_of::<P>() - size_of::<InlineSeg>();
+        if len.wrapping_sub(1) >= room || !self.send.affords(1) {
+            return false;
+        }
+        let fill = |at| {
+            // SAFETY: it all fits in the block.
+            unsafe { put_inline(put(at, prefix), len, parts) }
+        };
+        // SAFETY: the ring affords the block, and the request names no local memory.
+        unsafe { self.send.post_within_budget(opcode, inline_units::<P>(len), 1, post, fill) };
+        true
+    }
+
+    /// Posts the control segment, then `prefix`, then a segment for each range.
+    ///
+    /// # Safety
+    /// The card must be allowed to do with the ranges what the opcode says.
+    #[inline(always)]
+    unsafe fn post_list<P>(&self, opcode: u8, prefix: P, sges: &[Sge], post: Post) -> Result<()> {
+        let (count, _) = measure(sges, self.limits.sges, self.limits.message)?;
+        let units = (size_of::<CtrlSeg>() + size_of::<P>()) / DS + count;
+        // SAFETY: the caller's promise, and the limit keeps the request within the largest WQE.
+        unsafe {
+            self.send.post(opcode, units, post, |at| {
+                let ranges = sges.iter().filter(|sge| sge.len > 0);
+                ranges.fold(put(at, prefix), |at, sge| put(at, sge.segment()));
+            })
+        }
+    }
+
+    fn fail(&self) -> Result<()> {
+        self.send.ring();
+        self.device().card().fail_qp(self.owned.object)
+    }
+
+    /// Destroys the card's object, once.
+    fn destroy(&self) -> Result<()> {
+        // A shared receive that a long message is filling comes back only by a flush.
+        if self.srq().is_some() && self.owned.is_live() {
+            let _ = self.device().card().fail_qp(self.owned.object);
+        }
+        self.owned.destroy()
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if !self.device().is_ours() {
+            return;
+        }
+        if let Err(error) = self.destroy() {
+            tracing::warn!(%error, qpn = self.qpn(), "queue pair left on the card");
+        }
+        self.cq.remove(self);
+    }
+}
+
+/// The size of a request with a prefix `P` and `len` bytes of inline data. No data, no segment.
+#[inline(always)]
+fn inline_units<P>(len: usize) -> usize {
+    let segment = if len == 0 { 0 } else { size_of::<InlineSeg>() + len };
+    (size_of::<CtrlSeg>() + size_of::<P>() + segment).div_ceil(DS)
+}
+
+/// # Safety
+/// `at` must have room for an inline segment of `len` bytes, which is what `parts` come to.
+#[inline(always)]
+unsafe fn put_inline<const N: usize>(at: *mut u8, len: usize, parts: [&[u8]; N]) {
+    if len == 0 {
+        return;
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut at = put(at, InlineSeg { byte_count: (len as u32 | wqe_data::INLINE_SEG).into() });
+        for part in parts {
+            copy_bytes(at, part);
+            at = at.add(part.len());
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! A completion ring: whose turn an entry is, and the consumer's counter.
+
+use std::cell::Cell;
+
+use bellpull_driver::card::Ring;
+use bellpull_driver::format::{Cqe, cq_doorbell, cqe, cqe_flags, cqe_opcode, dbr};
+use bellpull_driver::mmio::{after_ownership_check, write_record};
+
+use super::{entries, record};
+
+/// The card sees 24 bits of the consumer's counter. The rest start at their highest, so that all
+/// 32 wrap when those do, and a fault there shows within a test.
+const FIRST: u32 = !cq_doorbell::INDEX_MASK;
+
+pub(crate) struct CompletionRing {
+    /// The entry to look at next.
+    next: Cell<*mut Cqe>,
+    /// The ownership bit of the entries of this pass.
+    owner: Cell<u8>,
+    consumed: Cell<u32>,
+    record: *mut u32,
+    stride: usize,
+    first: *mut Cqe,
+    end: *mut Cqe,
+    _memory: Ring,
+}
+
+impl CompletionRing {
+    /// A ring of entries of `stride` bytes, which fill `memory`.
+    pub fn new(memory: &Ring, stride: usize) -> Self {
+        // A long entry has its CQE in the second half.
+        let first = entries(memory, stride - size_of::<Cqe>()).cast::<Cqe>();
+        for offset in (0..memory.len).step_by(stride) {
+            // With the ownership bit of the second pass, that bit alone says whether an entry is new.
+            let op_own = cqe_opcode::INVALID << cqe::OPCODE_SHIFT | cqe_flags::OWNER;
+            // SAFETY: the entry is inside the ring, which the card does not have yet.
+            unsafe { (*first.byte_add(offset)).op_own = op_own };
+        }
+        Self {
+            next: Cell::new(first),
+            owner: Cell::new(0),
+            consumed: Cell::new(FIRST),
+            record: record(memory, dbr::CQ_SET_CI),
+            stride,
+            first,
+            end: first.wrapping_byte_add(memory.len),
+            _memory: memory.clone(),
+        }
+    }
+
+    pub fn has_long_entries(&self) -> bool {
+        self.stride > size_of::<Cqe>()
+    }
+
+    /// The next entry and its `op_own`, if the card has written it. It is ours until
+    /// [`Self::advance`].
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(*mut Cqe, u8)> {
+        Self::owned(self.next.get(), self.owner.get())
+    }
+
+    #[inline(always)]
+    fn owned(entry: *mut Cqe, owner: u8) -> Option<(*mut Cqe, u8)> {
+        // SAFETY: the entry is inside the ring.
+        let op_own = unsafe { (&raw const (*entry).op_own).read_volatile() };
+        if (op_own ^ owner) & cqe_flags::OWNER != 0 {
+            return None;
+        }
+        after_ownership_check();
+        Some((entry, op_own))
+    }
+
+    #[inline(always)]
+    fn after(&self, entry: *mut Cqe) -> Option<*mut Cqe> {
+        Some(entry.wrapping_byte_add(self.stride)).filter(|&next| next != self.end)
+    }
+
+    /// Gives the entry from [`Self::peek`] back to the card.
+    #[inline(always)]
+    pub fn advance(&self, entry: *mut Cqe) {
+        match self.after(entry) {
+            Some(next) => self.next.set(next),
+            None => {
+                std::hint::cold_path();
+                self.next.set(self.first);
+                self.owner.set(self.owner.get() ^ cqe_flags::OWNER);
+            }
+        }
+        let consumed = self.consumed.get().wrapping_add(1);
+        self.consumed.set(consumed);
+        // SAFETY: the record is this ring's.
+        unsafe { write_record(self.record, consumed & cq_doorbell::INDEX_MASK) };
+    }
+
+    /// Every entry that the card has written and we have not consumed. They are ours to change.
+    pub fn unread(&self) -> impl Iterator<Item = *mut Cqe> {
+        let step = |&(entry, owner): &(*mut Cqe, u8)| {
+            Some(
+                self.after(entry)
+                    .map_or((self.first, owner ^ cqe_flags::OWNER), |next| (next, owner)),
+            )
+        };
+        std::iter::successors(Some((self.next.get(), self.owner.get())), step)
+            .map_while(|(entry, owner)| Some(Self::owned(entry, owner)?.0))
+    }
+}

@@ -1,0 +1,235 @@
+//! A receive ring: the linked list of a shared receive queue, or a queue pair's own cyclic ring.
+//!
+//! Free entries form a list from `head` to `tail`, and the tail is never posted, so that the card
+//! always has a link to follow. A cyclic ring is that same list, completing in order.
+
+use std::cell::Cell;
+
+use bellpull_driver::card::Ring;
+use bellpull_driver::format::{DataSeg, SrqNextSeg, dbr, wqe_data};
+use bellpull_driver::mmio::write_record;
+
+use super::copy::copy_bytes;
+use super::{entries, put, record, scatter};
+use crate::{Error, Result, Sge};
+
+/// Our own copy of an entry: nothing that the card could have changed is trusted.
+#[repr(align(32))]
+struct Slot {
+    id: Cell<u64>,
+    /// Of a receive with one range.
+    address: Cell<*mut u8>,
+    /// The length of a receive with one range; else 0.
+    len: Cell<u32>,
+    /// The length of any other receive, plus one; else 0.
+    list_limit: Cell<u32>,
+    next: Cell<u16>,
+    /// From the ring's start to this entry's data segments.
+    offset: u32,
+}
+
+/// The sizes of a receive ring.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub entries: u32,
+    pub sges: u32,
+    pub linked: bool,
+    pub max_message: u32,
+}
+
+impl Shape {
+    fn prefix(&self) -> usize {
+        if self.linked { size_of::<SrqNextSeg>() } else { 0 }
+    }
+
+    pub fn stride(&self) -> usize {
+        (self.prefix() + self.sges as usize * size_of::<DataSeg>()).next_power_of_two()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.entries as usize * self.stride()
+    }
+}
+
+pub(crate) struct RecvRing {
+    entries: *mut u8,
+    record: *mut u32,
+    slots: Box<[Slot]>,
+    max_message: usize,
+    mask: u16,
+    head: Cell<u16>,
+    tail: Cell<u16>,
+    /// Counts posts, and wraps at 16 bits as the card's counter does.
+    posts: Cell<u16>,
+    shape: Shape,
+    _memory: Ring,
+}
+
+const END_OF_LIST: DataSeg = DataSeg {
+    byte_count: zerocopy::U32::ZERO,
+    lkey: zerocopy::U32::new(wqe_data::INVALID_LKEY),
+    addr: zerocopy::U64::ZERO,
+};
+
+impl RecvRing {
+    /// A ring at the start of `memory`.
+    pub fn new(memory: &Ring, shape: Shape) -> Self {
+        assert!(shape.entries.is_power_of_two() && shape.bytes() <= memory.len);
+        let mask = (shape.entries - 1) as u16;
+        let slot = |index: u16| Slot {
+            id: Cell::new(0),
+            address: Cell::new(std::ptr::null_mut()),
+            len: Cell::new(0),
+            list_limit: Cell::new(0),
+            next: Cell::new((index + 1) & mask),
+            offset: (usize::from(index) * shape.stride() + shape.prefix()) as u32,
+        };
+        let ring = Self {
+            entries: entries(memory, 0),
+            record: record(memory, dbr::RCV),
+            slots: (0..=mask).map(slot).collect(),
+            max_message: shape.max_message as usize,
+            mask,
+            head: Cell::new(0),
+            tail: Cell::new(mask),
+            posts: Cell::new(0),
+            shape,
+            _memory: memory.clone(),
+        };
+        for slot in &ring.slots {
+            ring.link(slot, slot.next.get());
+            ring.end_list(slot, 1);
+        }
+        ring
+    }
+
+    /// The most receives that can be posted at once.
+    pub fn capacity(&self) -> usize {
+        self.mask.into()
+    }
+
+    /// How many more can be posted. This walks the free list.
+    pub fn free(&self) -> usize {
+        let list = std::iter::successors(Some(self.head.get()), |&index| {
+            Some(self.slot(index).next.get())
+        });
+        list.take_while(|&index| index != self.tail.get()).count()
+    }
+
+    #[inline(always)]
+    fn slot(&self, index: u16) -> &Slot {
+        // SAFETY: every index that the ring stores was masked first.
+        unsafe { self.slots.get_unchecked(usize::from(index)) }
+    }
+
+    #[inline(always)]
+    fn segment(&self, slot: &Slot, n: usize) -> *mut u8 {
+        self.entries.wrapping_add(slot.offset as usize + n * size_of::<DataSeg>())
+    }
+
+    fn link(&self, slot: &Slot, next: u16) {
+        slot.next.set(next);
+        if self.shape.linked {
+            let segment = self.segment(slot, 0).cast::<SrqNextSeg>().wrapping_sub(1);
+            // SAFETY: a linked entry begins with this segment.
+            unsafe { (&raw mut (*segment).next_wqe_index).write(next.into()) };
+        }
+    }
+
+    /// Ends an entry's list after `count` ranges. A free entry's list always ends after one.
+    fn end_list(&self, slot: &Slot, count: usize) {
+        if self.shape.prefix() + count * size_of::<DataSeg>() < self.shape.stride() {
+            // SAFETY: the entry has room for this segment.
+            unsafe { put(self.segment(slot, count), END_OF_LIST) };
+        }
+    }
+
+    /// # Safety
+    /// The ranges must be the card's to write until the receive completes.
+    #[inline(always)]
+    pub unsafe fn post(&self, sges: &[Sge], id: u64) -> Result<()> {
+        let index = self.head.get();
+        if index == self.tail.get() {
+            return Err(Error::WOULD_BLOCK);
+        }
+        let slot = self.slot(index);
+        match sges {
+            [sge] if sge.len.wrapping_sub(1) < self.max_message => {
+                slot.address.set(sge.address);
+                slot.len.set(sge.len as u32);
+                // SAFETY: every entry has room for one segment.
+                unsafe { put(self.segment(slot, 0), sge.segment()) };
+                self.announce(slot, id);
+                Ok(())
+            }
+            _ => self.post_list(slot, sges, id),
+        }
+    }
+
+    #[inline(always)]
+    fn announce(&self, slot: &Slot, id: u64) {
+        slot.id.set(id);
+        self.head.set(slot.next.get());
+        let posts = self.posts.get().wrapping_add(1);
+        self.posts.set(posts);
+        // SAFETY: the record is this ring's.
+        unsafe { write_record(self.record, posts.into()) };
+    }
+
+    #[cold]
+    fn post_list(&self, slot: &Slot, sges: &[Sge], id: u64) -> Result<()> {
+        let (count, len) = super::measure(sges, self.shape.sges as usize, self.max_message)?;
+        for (n, sge) in sges.iter().filter(|sge| sge.len > 0).enumerate() {
+            // SAFETY: the entry has room for `shape.sges` segments.
+            unsafe { put(self.segment(slot, n), sge.segment()) };
+        }
+        self.end_list(slot, count);
+        slot.list_limit.set(len as u32 + 1);
+        self.announce(slot, id);
+        Ok(())
+    }
+
+    /// Retires a receive of one range that completed in the list's order, which is the usual case,
+    /// and delivers `payload`. `None` leaves it for [`Self::retire`].
+    #[inline(always)]
+    pub fn retire_plain(&self, counter: u16, len: u32, payload: &[u8]) -> Option<u64> {
+        let index = counter & self.mask;
+        let slot = self.slot(index);
+        // An empty message wraps round, and takes the long way with the receives that have lists.
+        if len.wrapping_sub(1) >= slot.len.get() || self.slot(self.tail.get()).next.get() != index {
+            return None;
+        }
+        slot.len.set(0);
+        self.tail.set(index);
+        // SAFETY: the payload is at most `len` bytes, and the range was posted for at least that.
+        unsafe { copy_bytes(slot.address.get(), payload) };
+        Some(slot.id.get())
+    }
+
+    /// Retires any receive that took `len` bytes, and delivers `payload`. `None` if the entry is
+    /// not posted, is too short, or is out of turn in a cyclic ring.
+    pub fn retire(&self, counter: u16, len: u32, payload: &[u8]) -> Option<u64> {
+        let index = counter & self.mask;
+        let (slot, tail) = (self.slot(index), self.slot(self.tail.get()));
+        let room = if slot.len.get() > 0 {
+            slot.len.get()
+        } else {
+            slot.list_limit.get().checked_sub(1)?
+        };
+        if len > room || !(self.shape.linked || tail.next.get() == index) {
+            return None;
+        }
+        let segments = (0..self.shape.sges as usize).map(|n| {
+            // SAFETY: the entry has this many segments, and only we write them.
+            unsafe { self.segment(slot, n).cast::<DataSeg>().read() }
+        });
+        // SAFETY: whoever posted the receive promised that its ranges may be written until now.
+        unsafe { scatter(payload, segments.take_while(|segment| segment.byte_count.get() > 0)) };
+        self.end_list(slot, 1);
+        slot.len.set(0);
+        slot.list_limit.set(0);
+        self.link(tail, index);
+        self.tail.set(index);
+        Some(slot.id.get())
+    }
+}

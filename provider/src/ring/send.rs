@@ -1,0 +1,274 @@
+//! A send ring: room, signalling, the control segment, the doorbell, and retiring requests.
+//!
+//! A request is always built in one piece. One that runs past the ring's end is built into the
+//! slack behind it, and its tail is then copied to the start.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bellpull_driver::card::Ring;
+use bellpull_driver::format::wqe_size::{BB, DS, MAX_WQEBBS};
+use bellpull_driver::format::{
+    AtomicSeg, CtrlSeg, DataSeg, RaddrSeg, ctrl_flags, dbr, wqe_ctrl, wqe_opcode,
+};
+use bellpull_driver::mmio::Register;
+
+use super::{entries, put, record, scatter};
+use crate::{Error, ErrorKind, Post, Result};
+
+/// The bytes that a send ring needs behind its end.
+pub(crate) const SLACK: usize = MAX_WQEBBS * BB;
+
+/// What we remember of the request that starts at a block.
+#[derive(Clone, Copy, Default)]
+struct Sent {
+    id: u64,
+    /// The request's counter, which its completion must repeat.
+    start: u16,
+    blocks: u8,
+    /// Whether the caller asked for its completion.
+    wanted: bool,
+}
+
+/// A request that has completed, and so has every request before it.
+pub(crate) struct Retired {
+    pub id: u64,
+    pub wanted: bool,
+}
+
+pub(crate) struct SendRing {
+    entries: *mut u8,
+    record: *mut u32,
+    sent: Box<[Cell<Sent>]>,
+    register: Rc<Register>,
+    /// The second word of a control segment, less the size.
+    qpn_word: u32,
+    mask: u16,
+    /// Counts blocks, and wraps at 16 bits as the card's counter does.
+    head: Cell<u16>,
+    tail: Cell<u16>,
+    /// The blocks that can be posted before [`Self::replenish`] must look at the ring again.
+    budget: Cell<usize>,
+    /// The most blocks that the next doorbell may copy: 0 while requests are held back.
+    copyable: Cell<usize>,
+    /// The last of the requests that wait for a doorbell.
+    held: Cell<Option<*const u8>>,
+    /// The fence that the next request owes to a UMR.
+    fence: Cell<u8>,
+    ready: Cell<bool>,
+    _memory: Ring,
+}
+
+impl SendRing {
+    /// A ring of `blocks` blocks at `offset` in `memory`, with [`SLACK`] behind it.
+    pub fn new(
+        memory: &Ring,
+        offset: usize,
+        blocks: u32,
+        qpn: u32,
+        register: Rc<Register>,
+    ) -> Self {
+        assert!(
+            blocks.is_power_of_two()
+                && offset + blocks as usize * BB + SLACK <= memory.record_offset
+        );
+        Self {
+            entries: entries(memory, offset),
+            record: record(memory, dbr::SND),
+            sent: vec![Cell::default(); blocks as usize].into(),
+            qpn_word: qpn << wqe_ctrl::QPN_SHIFT,
+            mask: (blocks - 1) as u16,
+            head: Cell::new(0),
+            tail: Cell::new(0),
+            budget: Cell::new(0),
+            copyable: Cell::new(register.blueflame_bytes() / BB),
+            held: Cell::new(None),
+            fence: Cell::new(0),
+            ready: Cell::new(false),
+            register,
+            _memory: memory.clone(),
+        }
+    }
+
+    /// Allows posting, once the queue pair is ready to send.
+    pub fn open(&self) {
+        self.ready.set(true);
+        self.budget.set(self.longest_silence());
+    }
+
+    pub fn depth(&self) -> usize {
+        self.sent.len()
+    }
+
+    pub fn free(&self) -> usize {
+        self.depth() - usize::from(self.head.get().wrapping_sub(self.tail.get()))
+    }
+
+    /// Only a completion frees blocks, so a ring must never fill with unsignalled requests.
+    fn longest_silence(&self) -> usize {
+        self.depth() / 4
+    }
+
+    /// Whether a request of `blocks` blocks can go to [`Self::post_within_budget`].
+    #[inline(always)]
+    pub fn affords(&self, blocks: usize) -> bool {
+        blocks <= self.budget.get()
+    }
+
+    /// Posts a request of `units` 16-byte units. `fill` writes all but the control segment.
+    ///
+    /// # Safety
+    /// `units` must be within the plan's largest WQE, `fill` must write no more than that, and
+    /// the card must be allowed whatever the request asks for.
+    #[inline(always)]
+    pub unsafe fn post(
+        &self,
+        opcode: u8,
+        units: usize,
+        mut post: Post,
+        fill: impl FnOnce(*mut u8),
+    ) -> Result<()> {
+        let blocks = units.div_ceil(BB / DS);
+        if !self.affords(blocks) {
+            post.flags = self.replenish(blocks, post.flags)?;
+        }
+        // SAFETY: the caller's promise, and the budget now covers the request.
+        unsafe { self.post_within_budget(opcode, units, blocks, post, fill) };
+        Ok(())
+    }
+
+    /// As [`Self::post`], for a request of `blocks` blocks. It makes no call, so a caller that
+    /// sends every other case elsewhere needs no stack frame.
+    ///
+    /// # Safety
+    /// As for `post`, and the ring must [afford](Self::affords) the request.
+    #[inline(always)]
+    pub unsafe fn post_within_budget(
+        &self,
+        opcode: u8,
+        units: usize,
+        blocks: usize,
+        post: Post,
+        fill: impl FnOnce(*mut u8),
+    ) {
+        self.budget.set(self.budget.get() - blocks);
+        let start = self.head.get();
+        let head = start.wrapping_add(blocks as u16);
+        self.head.set(head);
+        let index = usize::from(start & self.mask);
+        let control = CtrlSeg {
+            opmod_idx_opcode: (u32::from(start) << wqe_ctrl::WQE_INDEX_SHIFT | u32::from(opcode))
+                .into(),
+            qpn_ds: (self.qpn_word | units as u32).into(),
+            fm_ce_se: post.flags,
+            imm: post.immediate.unwrap_or(0).into(),
+            ..CtrlSeg::default()
+        };
+        // SAFETY: the index is masked, the budget says that these blocks are free, and the slack
+        // takes what runs past the end.
+        unsafe {
+            self.sent.get_unchecked(index).set(Sent {
+                id: post.id,
+                start,
+                blocks: blocks as u8,
+                wanted: post.wanted,
+            });
+            let request = self.entries.add(index * BB);
+            fill(put(request, control));
+            if blocks > 1 && index + blocks > self.depth() {
+                let end = self.entries.add(self.depth() * BB);
+                end.copy_to_nonoverlapping(self.entries, (index + blocks - self.depth()) * BB);
+            }
+            if post.more {
+                self.held.set(Some(request));
+                self.copyable.set(0);
+            } else if blocks <= self.copyable.get() {
+                self.register.ring(self.record, head, request, blocks);
+            } else {
+                self.ring_for(request);
+            }
+        }
+    }
+
+    /// Rings for all that is posted, and lets the card fetch it.
+    #[inline(always)]
+    fn ring_for(&self, last: *const u8) {
+        // SAFETY: the record and the request are this ring's, and its owner keeps the page mapped.
+        unsafe { self.register.ring(self.record, self.head.get(), last, 0) };
+        self.held.set(None);
+        self.copyable.set(self.register.blueflame_bytes() / BB);
+    }
+
+    /// Rings for the requests that were held back, if any were.
+    #[inline]
+    pub fn ring(&self) {
+        if let Some(last) = self.held.get() {
+            self.ring_for(last);
+        }
+    }
+
+    /// Makes the next request wait for the UMR that was just posted.
+    pub fn fence_next(&self) {
+        self.fence.set(ctrl_flags::INITIATOR_SMALL_FENCE);
+        self.budget.set(0);
+    }
+
+    /// Finds room for a request and some after it. Returns the request's flags, now signalled.
+    #[cold]
+    fn replenish(&self, blocks: usize, flags: u8) -> Result<u8> {
+        if !self.ready.get() {
+            return Err(Error::new(ErrorKind::InvalidInput, "the queue pair is not connected yet"));
+        }
+        let free = self.free();
+        if blocks > free {
+            // Room comes only from requests that the card has been told of.
+            self.ring();
+            return Err(Error::WOULD_BLOCK);
+        }
+        self.budget.set(free.min(blocks + self.longest_silence()));
+        // Each of the other fences includes the small one.
+        let fence = self.fence.replace(0);
+        let has_fence = flags & (ctrl_flags::FENCE | ctrl_flags::STRONG_ORDERING) != 0;
+        Ok(flags | ctrl_flags::CQ_UPDATE | if has_fence { 0 } else { fence })
+    }
+
+    /// Frees the blocks up to the end of the request at `counter`. `None` if no outstanding
+    /// request starts there.
+    #[inline(always)]
+    pub fn retire(&self, counter: u16) -> Option<Retired> {
+        // SAFETY: the index is masked.
+        let sent = unsafe { self.sent.get_unchecked(usize::from(counter & self.mask)) }.get();
+        let (end, head) = (counter.wrapping_add(sent.blocks.into()), self.head.get());
+        if sent.start != counter || head.wrapping_sub(end) >= head.wrapping_sub(self.tail.get()) {
+            return None;
+        }
+        self.tail.set(end);
+        Some(Retired { id: sent.id, wanted: sent.wanted })
+    }
+
+    /// Delivers the result of the read or atomic at `counter`, which came in its completion entry.
+    /// False if that request is of another kind, or too short.
+    ///
+    /// # Safety
+    /// The request must just have been [retired](Self::retire).
+    pub unsafe fn scatter(&self, counter: u16, payload: &[u8]) -> bool {
+        let request = self.entries.wrapping_add(usize::from(counter & self.mask) * BB);
+        let unit = |n: usize| {
+            let offset = (request.addr() - self.entries.addr() + n * DS) % (self.depth() * BB);
+            // SAFETY: the offset is inside the ring, which only we write.
+            unsafe { self.entries.add(offset).cast::<DataSeg>().read() }
+        };
+        // SAFETY: as above.
+        let control = unsafe { request.cast::<CtrlSeg>().read() };
+        let prefix = match (control.opmod_idx_opcode.get() & wqe_ctrl::OPCODE_MASK) as u8 {
+            wqe_opcode::RDMA_READ => size_of::<(CtrlSeg, RaddrSeg)>(),
+            wqe_opcode::ATOMIC_CS | wqe_opcode::ATOMIC_FA => {
+                size_of::<(CtrlSeg, RaddrSeg, AtomicSeg)>()
+            }
+            _ => return false,
+        };
+        let units = (control.qpn_ds.get() & wqe_ctrl::DS_MASK) as usize;
+        // SAFETY: whoever posted the request promised that its ranges may be written until now.
+        unsafe { scatter(payload, (prefix / DS..units).map(unit)) }
+    }
+}
