@@ -1,1 +1,36 @@
 //! Tagged and active messages over ConnectX cards, with no kernel on the data path.
+//!
+//! A [`Context`] is an open card. Each thread that communicates has a [`Worker`], which listens
+//! and connects, sends and receives, and makes progress only when it is called. An [`Endpoint`]
+//! names one of its connections, and a [`Request`] one of its operations.
+//!
+//! | memory | calls | copies |
+//! |---|---|---|
+//! | `&[u8]` | [`Worker::send`], [`Worker::try_send`] | once, before the call returns |
+//! | [`Buffer`] | [`Worker::send_buffer`], [`Worker::recv`] | none above 8 KiB; the buffer comes back with the result |
+//! | pointers | [`Buffer::from_raw_parts`], and the queues in [`raw`] | none; the caller keeps the contract |
+//!
+//! Messages from one endpoint are matched in the order in which they were sent.
+
+mod buffer;
+mod context;
+mod endpoint;
+mod logic;
+mod mailbox;
+mod meeting;
+mod message;
+mod protocol;
+mod request;
+mod transport;
+mod worker;
+
+#[doc(inline)]
+pub use bellpull_provider as raw;
+pub use bellpull_provider::{Error, ErrorKind, Result};
+pub use buffer::Buffer;
+pub use context::{Context, ContextBuilder};
+pub use endpoint::{Endpoint, State};
+pub use meeting::Listener;
+pub use message::{Active, Match, Message};
+pub use request::{Completion, Failure, Request};
+pub use worker::Worker;

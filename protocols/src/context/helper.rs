@@ -1,0 +1,181 @@
+//! The context's one thread. It sleeps, so that a worker's poll needs neither the clock nor a
+//! system call: it watches their sockets, ticks for their deadlines, finds paths (which can
+//! block), reads the card's events, and turns a model that no worker is polling.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, Sender, SyncSender, TryRecvError, channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use bellpull_provider::internal::{Path, PathRequest};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::unistd::Pid;
+
+use super::{Embedded, Shared};
+use crate::mailbox::{CLOCK, Mailbox, SOCKETS, lock};
+use crate::{Error, Result};
+
+/// How often deadlines and the card's events are looked at.
+const TICK: Duration = Duration::from_millis(50);
+/// How long a model may stand still before the helper takes over, in milliseconds.
+const MODEL_NAP: u16 = 4;
+/// How long the helper keeps turning a model after its last work, for the next packet.
+const MODEL_PATIENCE: Duration = Duration::from_micros(200);
+
+struct Job {
+    request: PathRequest,
+    answer: SyncSender<Result<Path>>,
+    mailbox: &'static Mailbox,
+}
+
+struct Signals {
+    epoll: Epoll,
+    bell: EventFd,
+}
+
+pub(crate) struct Helper {
+    signals: Arc<Signals>,
+    /// Dropping the sender ends the thread.
+    running: Option<(Sender<Job>, JoinHandle<()>)>,
+    process: u32,
+}
+
+fn failed(doing: &str) -> impl Fn(nix::Error) -> Error {
+    move |errno| Error::io(doing, &errno.into())
+}
+
+fn token(mailbox: &Mailbox) -> u64 {
+    std::ptr::from_ref(mailbox).addr() as u64
+}
+
+impl Helper {
+    pub(super) fn start(shared: &Arc<Shared>, cpu: Option<usize>) -> Result<Self> {
+        let starting = "starting the helper thread";
+        let signals = Arc::new(Signals {
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(failed(starting))?,
+            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+                .map_err(failed(starting))?,
+        });
+        let edge = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0);
+        signals.epoll.add(&signals.bell, edge).map_err(failed(starting))?;
+
+        let ((jobs, queue), (report, pinned)) = (channel(), channel());
+        let (shared, theirs) = (shared.clone(), signals.clone());
+        let thread = std::thread::Builder::new().name("bellpull".into()).spawn(move || {
+            let _ = report.send(cpu.map_or(Ok(()), pin));
+            run(&shared, &theirs, &queue);
+        });
+        let thread = thread.map_err(|error| Error::io(starting, &error))?;
+        let helper = Self { signals, running: Some((jobs, thread)), process: std::process::id() };
+        pinned.recv().unwrap_or(Ok(()))?;
+        Ok(helper)
+    }
+
+    /// Raises the mailbox whenever something happens on the socket, until that is closed.
+    pub fn watch(&self, socket: impl AsFd, mailbox: &Mailbox) -> Result<()> {
+        let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
+        self.signals
+            .epoll
+            .add(socket, EpollEvent::new(flags, token(mailbox)))
+            .map_err(failed("watching a socket"))
+    }
+
+    /// Looks for a path, and raises the mailbox when the answer is there.
+    pub fn resolve(
+        &self,
+        request: PathRequest,
+        answer: SyncSender<Result<Path>>,
+        mailbox: &'static Mailbox,
+    ) {
+        if let Some((jobs, _)) = &self.running {
+            // If the thread is gone, the answer's channel closes and says so.
+            let _ = jobs.send(Job { request, answer, mailbox });
+            let _ = self.signals.bell.write(1);
+        }
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        let running = self.running.take();
+        // A forked child does not have the thread.
+        if self.process != std::process::id() {
+            return std::mem::forget(running);
+        }
+        if let Some((jobs, thread)) = running {
+            drop(jobs);
+            let _ = self.signals.bell.write(1);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn pin(cpu: usize) -> Result<()> {
+    let mut set = CpuSet::new();
+    let pinned = set.set(cpu).and_then(|()| sched_setaffinity(Pid::from_raw(0), &set));
+    pinned.map_err(failed(&format!("pinning the helper thread to CPU {cpu}")))
+}
+
+fn run(shared: &Shared, signals: &Signals, jobs: &Receiver<Job>) {
+    let mut events = [EpollEvent::empty(); 64];
+    let (mut next_tick, mut nap) = (Instant::now(), 0);
+    loop {
+        // An error is a signal's interruption.
+        let count = signals.epoll.wait(&mut events, nap).unwrap_or(0);
+        loop {
+            match jobs.try_recv() {
+                Ok(job) => {
+                    let _ = job.answer.try_send(shared.device.resolve_path(&job.request));
+                    job.mailbox.raise(SOCKETS);
+                }
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return,
+            }
+        }
+        let now = Instant::now();
+        let is_tick = now >= next_tick;
+        if is_tick {
+            next_tick = now + TICK;
+            shared.poll_events();
+        }
+        for mailbox in &*lock(&shared.workers) {
+            if events[..count].iter().any(|event| event.data() == token(mailbox)) {
+                mailbox.raise(SOCKETS);
+            }
+            if is_tick && mailbox.wants_ticks.load(Ordering::Relaxed) {
+                mailbox.raise(CLOCK);
+            }
+        }
+        nap = match &shared.embedded {
+            Some(model) if stand_in(model) => 0,
+            Some(_) => MODEL_NAP,
+            None => TICK.as_millis() as u16,
+        };
+    }
+}
+
+/// Turns a model that no worker attends, until one does or it runs out of work. True if it stopped
+/// only to see to other things.
+fn stand_in(model: &Embedded) -> bool {
+    if model.attended.swap(false, Ordering::Relaxed) || !model.engine.turn() {
+        return false;
+    }
+    let start = Instant::now();
+    let mut last_work = start;
+    while !model.attended.load(Ordering::Relaxed) {
+        let (worked, now) = (model.engine.turn(), Instant::now());
+        if worked {
+            last_work = now;
+        } else if now - last_work > MODEL_PATIENCE {
+            break;
+        }
+        if now - start > TICK / 10 {
+            return true;
+        }
+    }
+    false
+}

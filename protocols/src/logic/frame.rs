@@ -1,0 +1,232 @@
+//! What one send on the fabric carries: a 12-byte header, then a body. Numbers are little-endian.
+//!
+//! | byte 0 | bytes 2..4 | bytes 4..12 | body |
+//! |---|---|---|---|
+//! | tagged | | tag | data |
+//! | active | header length | id | header, data |
+//! | tagged offer | | tag | offer |
+//! | active offer | header length | id | header, offer |
+//! | taken, declined | | the offer's token | |
+//! | credit | | the new limit | |
+//! | ready | | | |
+//! | close | | the cost of all that arrived | |
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The size of a frame's header.
+pub const HEADER: usize = 12;
+/// The longest header that an active message may have.
+pub const MAX_ACTIVE_HEADER: usize = 256;
+/// The most data that travels in a frame. Longer messages are offered, and read by the receiver.
+pub const MAX_EAGER: usize = 8192;
+/// The longest frame.
+pub const MAX_FRAME: usize = HEADER + MAX_ACTIVE_HEADER + MAX_EAGER;
+/// The least that a peer's longest frame may be.
+pub const MIN_FRAME: usize = 512;
+
+const TAGGED: u8 = 1;
+const ACTIVE: u8 = 2;
+const TAGGED_OFFER: u8 = 3;
+const ACTIVE_OFFER: u8 = 4;
+const TAKEN: u8 = 5;
+const DECLINED: u8 = 6;
+const CREDIT: u8 = 7;
+const READY: u8 = 8;
+const CLOSE: u8 = 9;
+
+/// How the receiver finds out what a message is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Envelope<'a> {
+    Tagged(u64),
+    Active { id: u32, header: &'a [u8] },
+}
+
+impl<'a> Envelope<'a> {
+    /// The tag, or the id.
+    #[inline]
+    pub fn tag(&self) -> u64 {
+        match *self {
+            Self::Tagged(tag) => tag,
+            Self::Active { id, .. } => id.into(),
+        }
+    }
+
+    #[inline]
+    pub fn header(&self) -> &'a [u8] {
+        match self {
+            Self::Tagged(_) => &[],
+            Self::Active { header, .. } => header,
+        }
+    }
+}
+
+/// A large message, waiting in the sender's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Offer {
+    pub address: U64,
+    pub len: U64,
+    pub key: U32,
+    /// The sender's name for it, which comes back in the answer.
+    pub token: U32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame<'a> {
+    /// A whole message.
+    Eager(Envelope<'a>, &'a [u8]),
+    Offer(Envelope<'a>, Offer),
+    /// The receiver has finished with an offer: it read what it wanted, or will never read it.
+    Answer {
+        token: u32,
+        taken: bool,
+    },
+    /// The total cost that the receiver of this frame may now have sent.
+    Credit {
+        limit: u64,
+    },
+    /// The first frame of a connection, which proves the path.
+    Ready,
+    /// The last frame.
+    Close {
+        arrived: u64,
+    },
+}
+
+#[inline(always)]
+fn header(kind: u8, extra: usize, value: u64) -> [u8; HEADER] {
+    let mut header = [0; HEADER];
+    header[..4].copy_from_slice(&(u32::from(kind) | (extra as u32) << 16).to_le_bytes());
+    header[4..].copy_from_slice(&value.to_le_bytes());
+    header
+}
+
+impl<'a> Frame<'a> {
+    /// The frame's header, and the two parts of its body.
+    #[inline(always)]
+    pub fn encode(&self) -> ([u8; HEADER], [&[u8]; 2]) {
+        let message = |tagged, active, envelope: &Envelope| match *envelope {
+            Envelope::Tagged(tag) => header(tagged, 0, tag),
+            Envelope::Active { id, header: extra } => header(active, extra.len(), id.into()),
+        };
+        let bare = |kind, value| (header(kind, 0, value), [&[][..]; 2]);
+        match self {
+            Self::Eager(envelope, data) => {
+                (message(TAGGED, ACTIVE, envelope), [envelope.header(), data])
+            }
+            Self::Offer(envelope, offer) => (
+                message(TAGGED_OFFER, ACTIVE_OFFER, envelope),
+                [envelope.header(), offer.as_bytes()],
+            ),
+            Self::Answer { token, taken } => {
+                bare(if *taken { TAKEN } else { DECLINED }, (*token).into())
+            }
+            Self::Credit { limit } => bare(CREDIT, *limit),
+            Self::Ready => bare(READY, 0),
+            Self::Close { arrived } => bare(CLOSE, *arrived),
+        }
+    }
+
+    /// Reads what a peer sent, or says what is wrong with it.
+    #[inline(always)]
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, &'static str> {
+        let Some((&[kind, _, low, high, ref value @ ..], body)) =
+            bytes.split_first_chunk::<HEADER>()
+        else {
+            return Err("a frame shorter than its header");
+        };
+        let value = u64::from_le_bytes(*value);
+        if kind == TAGGED {
+            return Ok(Self::Eager(Envelope::Tagged(value), body));
+        }
+        let narrow = || u32::try_from(value).map_err(|_| "an id or token of over 32 bits");
+        let active = || {
+            let len = usize::from(u16::from_le_bytes([low, high]));
+            match body.split_at_checked(len) {
+                Some((header, rest)) if len <= MAX_ACTIVE_HEADER => {
+                    Ok((Envelope::Active { id: narrow()?, header }, rest))
+                }
+                _ => Err("an active message with an overlong header"),
+            }
+        };
+        let offer = |(envelope, bytes)| match Offer::read_from_bytes(bytes) {
+            Ok(offer) if offer.len.get() <= isize::MAX as u64 => Ok(Self::Offer(envelope, offer)),
+            _ => Err("a damaged offer"),
+        };
+        match kind {
+            ACTIVE => active().map(|(envelope, data)| Self::Eager(envelope, data)),
+            TAGGED_OFFER => offer((Envelope::Tagged(value), body)),
+            ACTIVE_OFFER => offer(active()?),
+            TAKEN | DECLINED | CREDIT | READY | CLOSE if !body.is_empty() => {
+                Err("a control frame with a body")
+            }
+            TAKEN | DECLINED => Ok(Self::Answer { token: narrow()?, taken: kind == TAKEN }),
+            CREDIT => Ok(Self::Credit { limit: value }),
+            READY => Ok(Self::Ready),
+            CLOSE => Ok(Self::Close { arrived: value }),
+            _ => Err("a frame of an unknown kind"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn bytes(frame: &Frame) -> Vec<u8> {
+        let (header, [first, second]) = frame.encode();
+        [&header, first, second].concat()
+    }
+
+    #[test]
+    fn every_kind_of_frame_survives_the_wire() {
+        let offer =
+            Offer { address: 1.into(), len: (5 << 30).into(), key: 3.into(), token: 4.into() };
+        let active = Envelope::Active { id: u32::MAX, header: &[7; MAX_ACTIVE_HEADER] };
+        for frame in [
+            Frame::Eager(Envelope::Tagged(u64::MAX), b""),
+            Frame::Eager(active, b"data"),
+            Frame::Offer(Envelope::Tagged(9), offer),
+            Frame::Offer(active, offer),
+            Frame::Answer { token: 1, taken: true },
+            Frame::Answer { token: 2, taken: false },
+            Frame::Credit { limit: 1 << 40 },
+            Frame::Ready,
+            Frame::Close { arrived: 77 },
+        ] {
+            assert_eq!(Frame::decode(&bytes(&frame)), Ok(frame));
+        }
+    }
+
+    #[test]
+    fn the_wire_format_is_the_documented_one() {
+        let frame = Frame::Eager(Envelope::Active { id: 0x0102, header: b"h" }, b"d");
+        assert_eq!(bytes(&frame), b"\x02\0\x01\0\x02\x01\0\0\0\0\0\0hd");
+    }
+
+    #[test]
+    fn damage_is_named() {
+        assert_eq!(Frame::decode(&[TAGGED; 11]), Err("a frame shorter than its header"));
+        assert_eq!(Frame::decode(&[0; 12]), Err("a frame of an unknown kind"));
+        assert_eq!(Frame::decode(&header(TAGGED_OFFER, 0, 0)), Err("a damaged offer"));
+        assert_eq!(
+            Frame::decode(&header(ACTIVE, 1, 0)),
+            Err("an active message with an overlong header")
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn any_bytes_give_an_error_or_a_frame_of_their_length(
+            kind in 0..11u8, extra in 0..300usize, value: u64, shift in 0..64u32, len in 0..320usize,
+        ) {
+            let input = [&header(kind, extra, value >> shift)[..], &vec![1; len]].concat();
+            if let Ok(frame) = Frame::decode(&input) {
+                prop_assert_eq!(bytes(&frame).len(), input.len());
+            }
+        }
+    }
+}

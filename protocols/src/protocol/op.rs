@@ -1,0 +1,234 @@
+//! A send or receive, from posting until its result is taken.
+
+use super::Protocol;
+use crate::logic::frame::Offer;
+use crate::logic::matching::{Link, Linked};
+use crate::transport::rc::Lease;
+use crate::{Buffer, Completion, Endpoint, Error, ErrorKind, Failure, Request};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    #[default]
+    Free,
+    /// A receive that waits for a message.
+    Posted,
+    /// A receive that is reading an offer: the card may be writing its buffer.
+    Fetching,
+    /// A send in its peer's backlog.
+    Queued,
+    /// A send that the peer has been offered.
+    Offered,
+    /// A send whose offer was answered, and whose key is being invalidated.
+    Revoking,
+    Done,
+}
+
+/// Who gets the buffer at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Owner {
+    #[default]
+    Request,
+    /// The request was dropped.
+    Nobody,
+    /// The buffer is our own copy of a slice.
+    Staging,
+}
+
+/// A free one has no buffer, error, header or lease, and the default owner.
+pub struct Op {
+    pub link: Link,
+    pub order: u64,
+    pub buffer: Option<Buffer>,
+    pub stage: Stage,
+    pub owner: Owner,
+
+    pub peer: Endpoint,
+    pub tag: u64,
+    /// The bytes of the buffer that the message takes.
+    pub len: usize,
+    /// Once set, it is the result, even if the transfer goes on.
+    pub error: Option<Error>,
+
+    /// Of a send of an active message.
+    pub header: Option<Vec<u8>>,
+    pub lease: Option<Lease>,
+    /// What a send offers, or what a receive fetches.
+    pub offer: Offer,
+    /// The bytes that a fetch has asked for so far, and the credit that it holds.
+    pub asked: usize,
+    pub cost: u64,
+}
+
+impl Default for Op {
+    fn default() -> Self {
+        Self {
+            link: Link::default(),
+            order: 0,
+            buffer: None,
+            stage: Stage::Free,
+            owner: Owner::Request,
+            peer: Endpoint::NONE,
+            tag: 0,
+            len: 0,
+            error: None,
+            header: None,
+            lease: None,
+            offer: Offer::default(),
+            asked: 0,
+            cost: 0,
+        }
+    }
+}
+
+impl Op {
+    /// Gives a free one its buffer.
+    #[inline(always)]
+    pub fn hold(&mut self, buffer: Buffer) {
+        // There was none, and this saves the test for one.
+        std::mem::forget(self.buffer.replace(buffer));
+    }
+
+    /// The card may still reach the buffer, so no one may have it.
+    #[cold]
+    pub fn leak(&mut self, why: Error) {
+        tracing::warn!(%why, bytes = self.len, "leaking a buffer that the card can still reach");
+        std::mem::forget(self.buffer.take());
+        self.error.get_or_insert(why);
+    }
+}
+
+impl Linked for Op {
+    #[inline(always)]
+    fn link(&self) -> &Link {
+        &self.link
+    }
+
+    #[inline(always)]
+    fn link_mut(&mut self) -> &mut Link {
+        &mut self.link
+    }
+}
+
+impl Protocol {
+    /// A slot that holds `buffer`.
+    #[inline]
+    pub(super) fn new_op(&mut self, buffer: Buffer) -> u32 {
+        let slot = self.ops.try_take().unwrap_or_else(|| self.more_ops());
+        self.ops[slot as usize].hold(buffer);
+        slot
+    }
+
+    #[cold]
+    fn more_ops(&mut self) -> u32 {
+        let slot = self.ops.take();
+        self.posted.fit(&mut self.ops);
+        slot
+    }
+
+    #[inline(always)]
+    pub fn request(&self, slot: u32) -> Request {
+        Request(self.tenancy.ticket(slot))
+    }
+
+    /// Ends an operation. Neither the card nor any peer can reach its buffer now.
+    #[inline]
+    pub(super) fn finish(&mut self, slot: u32) {
+        let op = &mut self.ops[slot as usize];
+        op.stage = Stage::Done;
+        if op.owner != Owner::Request {
+            self.dispose(slot);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail_op(&mut self, slot: u32, error: Error) {
+        self.ops[slot as usize].error.get_or_insert(error);
+        self.finish(slot);
+    }
+
+    /// Frees a finished operation whose result no request will ask for.
+    fn dispose(&mut self, slot: u32) {
+        let op = &mut self.ops[slot as usize];
+        let (buffer, error) = (op.buffer.take(), op.error.take());
+        if std::mem::take(&mut op.owner) == Owner::Staging {
+            let peer = &mut self.peers[op.peer.slot()];
+            peer.staged -= super::send::staged_size(op.len);
+            // Its sender was told that it had gone, so a flush or a close must tell otherwise.
+            peer.failure = peer.failure.take().or(error);
+            if let Some(buffer) = buffer {
+                self.staging.give(buffer.capacity(), buffer);
+            }
+        }
+        op.stage = Stage::Free;
+        self.ops.free(slot);
+    }
+
+    pub fn request_dropped(&mut self, slot: u32) {
+        let op = &mut self.ops[slot as usize];
+        op.owner = Owner::Nobody;
+        if op.stage == Stage::Done {
+            self.dispose(slot);
+        }
+    }
+
+    /// Whether [`Self::result`] has an answer.
+    #[inline]
+    pub fn is_over(&self, request: &Request) -> bool {
+        self.tenancy
+            .slot(&request.0)
+            .is_none_or(|slot| self.ops[slot as usize].stage == Stage::Done)
+    }
+
+    /// The result of a request that has ended. That spends the request.
+    #[inline]
+    pub fn result(&mut self, request: &mut Request) -> Option<Result<Completion, Failure>> {
+        let Some(slot) = self.tenancy.slot(&request.0) else {
+            return Some(Err(Failure { error: not_ours("request"), buffer: None }));
+        };
+        let op = &mut self.ops[slot as usize];
+        if op.stage != Stage::Done {
+            return None;
+        }
+        op.stage = Stage::Free;
+        let result = match (op.buffer.take(), op.error.take()) {
+            (Some(buffer), None) => {
+                Ok(Completion { buffer, peer: op.peer, tag: op.tag, len: op.len })
+            }
+            (buffer, error) => {
+                Err(Failure { error: error.unwrap_or_else(|| not_ours("buffer")), buffer })
+            }
+        };
+        request.0.spend();
+        self.ops.free(slot);
+        Some(result)
+    }
+
+    /// Ends a request that has not started. False if it has.
+    pub fn cancel(&mut self, request: &Request) -> bool {
+        let Some(slot) = self.tenancy.slot(&request.0) else { return false };
+        let op = &self.ops[slot as usize];
+        let error = Error::new(ErrorKind::Cancelled, "the request was cancelled");
+        match op.stage {
+            Stage::Posted => {
+                self.posted.remove(&mut self.ops, slot);
+                self.fail_op(slot, error);
+            }
+            Stage::Queued if op.lease.is_none() => {
+                let at = op.peer.slot();
+                self.peers[at].backlog.retain(|&queued| queued != slot);
+                self.end_send(slot, Some(error));
+                self.pump(at);
+            }
+            _ => return false,
+        }
+        true
+    }
+}
+
+#[cold]
+pub(super) fn not_ours(what: &str) -> Error {
+    Error::new(
+        ErrorKind::InvalidInput,
+        format!("the {what} has already given its result, or belongs to another worker"),
+    )
+}

@@ -1,0 +1,323 @@
+//! Receives meeting messages, in either order.
+
+use bellpull_provider::internal::copy_bytes;
+
+use super::op::not_ours;
+use super::peer::Phase;
+use super::{Protocol, Stage};
+use crate::logic::credits::{eager_cost, offer_cost};
+use crate::logic::frame::{Envelope, Offer};
+use crate::logic::matching::{ANY_SOURCE, Key};
+use crate::{Buffer, Endpoint, Error, ErrorKind, Message};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Place {
+    #[default]
+    Free,
+    /// Waiting to be matched.
+    Unexpected,
+    /// Waiting to be dispatched.
+    Active,
+    /// The application has its [`Message`].
+    Claimed,
+}
+
+/// A message that no receive has taken.
+pub struct Arrival {
+    pub place: Place,
+    pub peer: Endpoint,
+    pub tag: u64,
+    /// An active message's header, then any data that came in the frame.
+    bytes: Vec<u8>,
+    header: usize,
+    offer: Option<Offer>,
+    cost: u64,
+}
+
+impl Default for Arrival {
+    fn default() -> Self {
+        Self {
+            place: Place::Free,
+            peer: Endpoint::NONE,
+            tag: 0,
+            bytes: Vec::new(),
+            header: 0,
+            offer: None,
+            cost: 0,
+        }
+    }
+}
+
+/// The data of a message, or the way to it.
+#[derive(Clone, Copy)]
+pub enum Body<'a> {
+    Here(&'a [u8]),
+    Offered(Offer),
+}
+
+impl Arrival {
+    #[inline]
+    pub fn header(&self) -> &[u8] {
+        &self.bytes[..self.header]
+    }
+
+    #[inline]
+    pub fn body(&self) -> Body<'_> {
+        self.offer.map_or(Body::Here(&self.bytes[self.header..]), Body::Offered)
+    }
+}
+
+impl Body<'_> {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Here(data) => data.len(),
+            Self::Offered(offer) => offer.len.get() as usize,
+        }
+    }
+}
+
+impl Protocol {
+    /// Posts a receive, if no message is waiting and nothing must grow. This is the hot path; it
+    /// gives the buffer back for [`Self::recv`] in every other case.
+    #[inline(always)]
+    pub fn recv_plain(&mut self, key: Key, buffer: Buffer) -> Result<u32, Buffer> {
+        if !self.unexpected.is_empty()
+            || (key.source != ANY_SOURCE && !self.may_send_more(Endpoint(key.source)))
+        {
+            return Err(buffer);
+        }
+        let Some(slot) = self.ops.try_take() else { return Err(buffer) };
+        self.ops[slot as usize].hold(buffer);
+        self.post(slot, key);
+        Ok(slot)
+    }
+
+    #[inline(always)]
+    fn may_send_more(&self, source: Endpoint) -> bool {
+        self.peers
+            .get(source.slot())
+            .is_some_and(|peer| peer.endpoint == source && peer.phase != Phase::Ended)
+    }
+
+    #[inline(always)]
+    fn post(&mut self, slot: u32, key: Key) {
+        self.posts += 1;
+        let op = &mut self.ops[slot as usize];
+        (op.stage, op.order) = (Stage::Posted, self.posts);
+        self.posted.push(&mut self.ops, slot, key);
+    }
+
+    #[inline(never)]
+    pub fn recv(&mut self, key: Key, buffer: Buffer) -> u32 {
+        let slot = self.new_op(buffer);
+        let source = Endpoint(key.source);
+        if let Some(arrival) = self.unexpected.find(&key) {
+            self.unexpected.remove(arrival);
+            self.receive_arrival(slot, arrival);
+        } else if key.source != ANY_SOURCE && !self.may_send_more(source) {
+            let error =
+                self.find(source).map_or_else(|error| error, |at| self.peers[at].why_closed());
+            self.fail_op(slot, error);
+        } else {
+            self.post(slot, key);
+        }
+        slot
+    }
+
+    pub fn probe(&mut self, key: Key) -> Option<Message> {
+        let arrival = self.unexpected.find(&key)?;
+        self.unexpected.remove(arrival);
+        Some(self.claim(arrival))
+    }
+
+    #[inline]
+    fn claim(&mut self, slot: u32) -> Message {
+        let arrival = &mut self.arrivals[slot as usize];
+        arrival.place = Place::Claimed;
+        let len = arrival.body().len();
+        Message { ticket: self.tenancy.ticket(slot), peer: arrival.peer, tag: arrival.tag, len }
+    }
+
+    /// Receives a claimed message.
+    pub fn recv_message(&mut self, mut message: Message, buffer: Buffer) -> u32 {
+        let slot = self.new_op(buffer);
+        match self.tenancy.slot(&message.ticket) {
+            Some(arrival) => {
+                message.ticket.spend();
+                self.receive_arrival(slot, arrival);
+            }
+            None => self.fail_op(slot, not_ours("message")),
+        }
+        slot
+    }
+
+    fn receive_arrival(&mut self, slot: u32, arrival: u32) {
+        let arrival = self.remove_arrival(arrival);
+        self.deliver(slot, arrival.peer, arrival.tag, arrival.body(), arrival.cost);
+        self.copies.recycle(arrival.bytes);
+    }
+
+    #[inline]
+    fn remove_arrival(&mut self, slot: u32) -> Arrival {
+        self.arrivals.free(slot);
+        std::mem::take(&mut self.arrivals[slot as usize])
+    }
+
+    /// Drops a message that is in no queue. `taken` is what the sender of an offer is told.
+    #[inline]
+    pub fn discard(&mut self, slot: u32, taken: bool) {
+        let Arrival { peer, bytes, offer, cost, .. } = self.remove_arrival(slot);
+        self.copies.recycle(bytes);
+        self.let_go(peer, offer.as_ref(), cost, taken);
+    }
+
+    /// Gives a message's credit back, and answers its offer.
+    #[inline(always)]
+    fn let_go(&mut self, from: Endpoint, offer: Option<&Offer>, cost: u64, taken: bool) {
+        let at = from.slot();
+        let Some(peer) = self.peers.get_mut(at).filter(|peer| peer.endpoint == from) else {
+            return;
+        };
+        match offer {
+            Some(offer) => self.answer(at, offer, cost, taken),
+            None => {
+                peer.window.release(cost);
+                if peer.window.is_due() {
+                    self.pump(at);
+                }
+            }
+        }
+    }
+
+    /// A message has come from the peer at `at`.
+    #[inline(always)]
+    pub(super) fn on_message(
+        &mut self,
+        at: usize,
+        envelope: Envelope,
+        body: Body,
+    ) -> Result<(), &'static str> {
+        let peer = &mut self.peers[at];
+        let (header, from) = (envelope.header(), peer.endpoint);
+        let cost = match body {
+            Body::Here(data) => eager_cost(header.len() + data.len()),
+            Body::Offered(_) => offer_cost(header.len()),
+        };
+        if !peer.window.arrive(cost) {
+            return Err("a message that it had no credit for");
+        }
+        if let Envelope::Tagged(tag) = envelope
+            && let Some(slot) = self.posted.take(&mut self.ops, tag, from.0, |op| op.order)
+        {
+            self.deliver(slot, from, tag, body, cost);
+        } else {
+            self.keep(from, envelope, body, cost);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, from: Endpoint, envelope: Envelope, body: Body, cost: u64) {
+        let (data, offer) = match body {
+            Body::Here(data) => (data, None),
+            Body::Offered(offer) => (&[][..], Some(offer)),
+        };
+        if self.peers[from.slot()].farewell.wanted {
+            return self.let_go(from, offer.as_ref(), cost, false);
+        }
+        let (slot, tag, header) = (self.arrivals.take(), envelope.tag(), envelope.header());
+        let place = if let Envelope::Tagged(_) = envelope {
+            self.unexpected.push(slot, tag, from.0);
+            Place::Unexpected
+        } else {
+            self.active.push_back(slot);
+            Place::Active
+        };
+        let bytes = self.copies.join(header, data);
+        self.arrivals[slot as usize] =
+            Arrival { place, peer: from, tag, bytes, header: header.len(), offer, cost };
+        // The sender may now be stuck short of credit that it has earned.
+        if self.peers[from.slot()].window.is_due() {
+            self.pump(from.slot());
+        }
+    }
+
+    /// Gives a message to the receive in `slot`.
+    #[inline(always)]
+    fn deliver(&mut self, slot: u32, from: Endpoint, tag: u64, body: Body, cost: u64) {
+        let op = &mut self.ops[slot as usize];
+        let Some(buffer) = &mut op.buffer else { return };
+        let len = body.len();
+        if len > buffer.len() {
+            op.error = Some(truncated(tag, len, buffer.len()));
+        }
+        (op.peer, op.tag, op.len) = (from, tag, len.min(buffer.len()));
+        match body {
+            Body::Here(data) => {
+                // SAFETY: the length is within both, and the frame is not in the buffer.
+                unsafe { copy_bytes(buffer.as_mut_ptr(), &data[..op.len]) };
+                self.finish(slot);
+                self.let_go(from, None, cost, true);
+            }
+            Body::Offered(offer) => self.deliver_offer(slot, from, offer, cost),
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_offer(&mut self, slot: u32, from: Endpoint, offer: Offer, cost: u64) {
+        match self.find(from) {
+            Ok(at) if self.peers[at].is_listening() => self.fetch(at, slot, offer, cost),
+            found => {
+                // Nothing was read, so this outranks a truncation.
+                self.ops[slot as usize].error =
+                    Some(found.map_or_else(|error| error, |at| self.peers[at].why_closed()));
+                self.finish(slot);
+            }
+        }
+    }
+
+    /// How many active messages wait for a handler.
+    #[inline]
+    pub fn active_count(&self) -> usize {
+        self.active.len()
+    }
+
+    /// The oldest active message. It still holds its credit, until [`Self::handled`].
+    #[inline]
+    pub fn next_active(&mut self) -> Option<Arrival> {
+        let slot = self.active.pop_front()?;
+        Some(self.remove_arrival(slot))
+    }
+
+    /// Claims a copy of an active message that a handler is looking at.
+    pub fn keep_active(&mut self, arrival: &Arrival) -> Message {
+        let slot = self.arrivals.take();
+        self.arrivals[slot as usize] =
+            Arrival { bytes: self.copies.join(&arrival.bytes, &[]), ..*arrival };
+        self.claim(slot)
+    }
+
+    /// Whether the endpoint is this worker's, closed or not.
+    pub fn knows(&self, endpoint: Endpoint) -> bool {
+        self.peers.get(endpoint.slot()).is_some_and(|peer| peer.endpoint == endpoint)
+    }
+
+    /// A handler has returned. If it `kept` the message, the copy holds the credit.
+    #[inline]
+    pub fn handled(&mut self, arrival: Arrival, kept: bool) {
+        if !kept {
+            self.let_go(arrival.peer, arrival.offer.as_ref(), arrival.cost, true);
+        }
+        self.copies.recycle(arrival.bytes);
+    }
+}
+
+#[cold]
+fn truncated(tag: u64, len: usize, room: usize) -> Error {
+    let text = format!(
+        "the message with tag {tag:#x} has {len} bytes, and its buffer only {room}: the rest is lost. \
+         Worker::probe tells a message's length beforehand"
+    );
+    Error::new(ErrorKind::Truncated, text)
+}

@@ -1,0 +1,178 @@
+//! Starting a send: at once if there is credit and room, and else through the peer's backlog.
+
+use super::peer::Phase;
+use super::{Owner, Protocol, Stage};
+use crate::logic::credits::eager_cost;
+use crate::logic::frame::{Envelope, Frame, MAX_ACTIVE_HEADER, MAX_EAGER};
+use crate::{Buffer, Endpoint, Error, ErrorKind, Result};
+
+/// What a copy of `len` bytes counts against the backlog, with its bookkeeping.
+pub(super) fn staged_size(len: usize) -> usize {
+    len + 512
+}
+
+impl Protocol {
+    /// Sends a message of up to 32 bytes with no active header, if nothing stands in its way.
+    /// This is the hot path. It makes no call, and leaves every other case to [`Self::try_send`].
+    #[inline(always)]
+    pub fn send_small(&mut self, to: Endpoint, envelope: Envelope, data: &[u8]) -> bool {
+        let Some(peer) = self.peers.get_mut(to.slot()) else { return false };
+        let Some(link) = &mut peer.link else { return false };
+        let cost = eager_cost(data.len());
+        let (header, _) = Frame::Eager(envelope, data).encode();
+        let sent = peer.endpoint == to
+            && envelope.header().is_empty()
+            && peer.allowance.admits(cost)
+            && link.send_small(&header, data);
+        if sent {
+            peer.allowance.spend(cost);
+        }
+        sent
+    }
+
+    /// The slot of a peer to which this can be sent, now or later.
+    #[inline]
+    fn sendable(&self, to: Endpoint, envelope: Envelope) -> Result<usize> {
+        let at = self.find(to)?;
+        self.peers[at].check_sendable()?;
+        match envelope.header().len() {
+            len if len > MAX_ACTIVE_HEADER => {
+                Err(too_long("an active message's header", len, MAX_ACTIVE_HEADER))
+            }
+            _ => Ok(at),
+        }
+    }
+
+    /// Sends a message in one frame, if it fits and may go now.
+    #[inline]
+    fn send_now(&mut self, at: usize, envelope: Envelope, data: &[u8]) -> bool {
+        let peer = &mut self.peers[at];
+        let cost = eager_cost(envelope.header().len() + data.len());
+        let Some(link) = peer
+            .link
+            .as_mut()
+            .filter(|_| data.len() <= peer.max_eager && peer.allowance.admits(cost))
+        else {
+            return false;
+        };
+        match self.outbox.send(link, &Frame::Eager(envelope, data), None) {
+            Ok(()) => {
+                peer.allowance.spend(cost);
+                true
+            }
+            Err(error) => {
+                self.fail_unless_blocked(at, error);
+                false
+            }
+        }
+    }
+
+    pub fn try_send(&mut self, to: Endpoint, envelope: Envelope, data: &[u8]) -> Result<()> {
+        let at = self.sendable(to, envelope)?;
+        if self.send_now(at, envelope, data) {
+            return Ok(());
+        }
+        let peer = &self.peers[at];
+        peer.check_sendable()?;
+        match if peer.phase == Phase::Greeting { MAX_EAGER } else { peer.max_eager } {
+            limit if data.len() > limit => {
+                Err(too_long("a message for try_send", data.len(), limit))
+            }
+            _ => Err(Error::WOULD_BLOCK),
+        }
+    }
+
+    /// Sends the message, or a copy of it later. `WouldBlock` if the peer's backlog is full.
+    pub fn send_copy(&mut self, to: Endpoint, envelope: Envelope, data: &[u8]) -> Result<()> {
+        let at = self.sendable(to, envelope)?;
+        if self.send_now(at, envelope, data) {
+            return Ok(());
+        }
+        let (peer, device) = (&mut self.peers[at], &self.outbox.device);
+        peer.check_sendable()?;
+        // A message of any size may go alone.
+        if peer.staged > 0 && peer.staged + staged_size(data.len()) > self.settings.send_backlog {
+            return Err(Error::WOULD_BLOCK);
+        }
+        let mut copy = match self.staging.take(data.len()) {
+            Ok(spare) => spare,
+            Err(size) if size <= MAX_EAGER => Buffer::new(size),
+            Err(size) => Buffer::near(device, size)?,
+        };
+        copy.set_len(data.len())?;
+        copy.copy_from_slice(data);
+        peer.staged += staged_size(data.len());
+        let slot = self.new_send(to, envelope, copy);
+        self.ops[slot as usize].owner = Owner::Staging;
+        self.enqueue(at, slot, envelope);
+        self.peers[at].check_sendable()
+    }
+
+    pub fn send_buffer(&mut self, to: Endpoint, envelope: Envelope, buffer: Buffer) -> u32 {
+        let sent = if self.send_small(to, envelope, &buffer) {
+            Ok(None)
+        } else {
+            self.sendable(to, envelope).and_then(|at| match self.send_now(at, envelope, &buffer) {
+                true => Ok(None),
+                false => self.peers[at].check_sendable().map(|()| Some(at)),
+            })
+        };
+        let slot = self.new_send(to, envelope, buffer);
+        match sent {
+            Ok(None) => self.finish(slot),
+            Ok(Some(at)) => self.enqueue(at, slot, envelope),
+            Err(error) => self.fail_op(slot, error),
+        }
+        slot
+    }
+
+    #[inline]
+    fn new_send(&mut self, to: Endpoint, envelope: Envelope, buffer: Buffer) -> u32 {
+        let len = buffer.len();
+        let slot = self.new_op(buffer);
+        let op = &mut self.ops[slot as usize];
+        (op.peer, op.tag, op.len) = (to, envelope.tag(), len);
+        slot
+    }
+
+    fn enqueue(&mut self, at: usize, slot: u32, envelope: Envelope) {
+        let op = &mut self.ops[slot as usize];
+        op.stage = Stage::Queued;
+        if let Envelope::Active { header, .. } = envelope {
+            op.header = Some(self.copies.join(header, &[]));
+        }
+        self.peers[at].backlog.push_back(slot);
+        self.pump(at);
+    }
+
+    /// Ends a send that has no lease, and is in no queue.
+    pub(super) fn end_send(&mut self, slot: u32, error: Option<Error>) {
+        let op = &mut self.ops[slot as usize];
+        if let Some(header) = op.header.take() {
+            self.copies.recycle(header);
+        }
+        op.error = op.error.take().or(error);
+        self.finish(slot);
+    }
+
+    /// The error of a send that found the backlog full for as long as it may wait.
+    #[cold]
+    pub fn send_timed_out(&self, to: Endpoint) -> Error {
+        let peer = &self.peers[to.slot()];
+        let text = format_args!(
+            "nothing was sent, because the peer has not taken {} bytes of earlier messages in {}. \
+             It must post receives and make progress; or raise send_backlog or send_timeout",
+            peer.staged,
+            super::seconds(self.settings.send_timeout),
+        );
+        peer.error(ErrorKind::TimedOut, text)
+    }
+}
+
+#[cold]
+fn too_long(what: &str, len: usize, limit: usize) -> Error {
+    Error::new(
+        ErrorKind::InvalidInput,
+        format!("{what} may have {limit} bytes, and this has {len}"),
+    )
+}

@@ -1,0 +1,116 @@
+//! Sending.
+
+use std::time::Duration;
+
+use super::Worker;
+use crate::logic::frame::Envelope;
+use crate::{Buffer, Endpoint, ErrorKind, Request, Result};
+
+impl Worker {
+    /// Sends a tagged message of any length. The bytes are copied before this returns.
+    ///
+    /// If the message cannot leave at once, the copy waits in the endpoint's backlog. If that is
+    /// full, the call makes progress until there is room, and fails with nothing sent after the
+    /// send time-out. [`flush`](Self::flush) and [`close`](Self::close) tell whether it arrived.
+    #[inline(always)]
+    pub fn send(&mut self, to: Endpoint, tag: u64, data: &[u8]) -> Result<()> {
+        if self.protocol.send_small(to, Envelope::Tagged(tag), data) {
+            return Ok(());
+        }
+        self.send_tagged(to, tag, data)
+    }
+
+    #[inline(never)]
+    fn send_tagged(&mut self, to: Endpoint, tag: u64, data: &[u8]) -> Result<()> {
+        self.send_copy(to, Envelope::Tagged(tag), data)
+    }
+
+    /// Sends a tagged message now, or not at all: it never queues or waits. It fails with
+    /// `WouldBlock` when there is no credit or room, or when earlier messages are still queued.
+    /// The data may have up to [`max_try_send`](Self::max_try_send) bytes.
+    #[inline(always)]
+    pub fn try_send(&mut self, to: Endpoint, tag: u64, data: &[u8]) -> Result<()> {
+        if self.protocol.send_small(to, Envelope::Tagged(tag), data) {
+            return Ok(());
+        }
+        self.try_send_tagged(to, tag, data)
+    }
+
+    #[inline(never)]
+    fn try_send_tagged(&mut self, to: Endpoint, tag: u64, data: &[u8]) -> Result<()> {
+        self.protocol.try_send(to, Envelope::Tagged(tag), data)
+    }
+
+    /// The most data that `try_send` takes on an open endpoint: 8 KiB, unless a card allows less.
+    /// Longer messages wait at the sender until the receiver reads them.
+    pub fn max_try_send(&self, endpoint: Endpoint) -> Result<usize> {
+        self.protocol.max_eager(endpoint)
+    }
+
+    /// Sends all of a buffer as a tagged message, and never waits. A large one is read by the
+    /// receiver straight from the buffer, so the request ends only when it has been received. Any
+    /// error comes with the request's result, and so does the buffer.
+    ///
+    /// A message may have up to 64 GiB.
+    #[inline]
+    pub fn send_buffer(&mut self, to: Endpoint, tag: u64, buffer: Buffer) -> Request {
+        let slot = self.protocol.send_buffer(to, Envelope::Tagged(tag), buffer);
+        self.protocol.request(slot)
+    }
+
+    /// As [`send`](Self::send), for an active message. That is not matched, but handed to the
+    /// peer's [`dispatch`](Self::dispatch), with its `id` and a header of up to 256 bytes.
+    #[inline(always)]
+    pub fn send_active(&mut self, to: Endpoint, id: u32, header: &[u8], data: &[u8]) -> Result<()> {
+        let envelope = Envelope::Active { id, header };
+        if self.protocol.send_small(to, envelope, data) {
+            return Ok(());
+        }
+        self.send_copy(to, envelope, data)
+    }
+
+    /// As [`try_send`](Self::try_send), for an active message.
+    #[inline(always)]
+    pub fn try_send_active(
+        &mut self,
+        to: Endpoint,
+        id: u32,
+        header: &[u8],
+        data: &[u8],
+    ) -> Result<()> {
+        let envelope = Envelope::Active { id, header };
+        if self.protocol.send_small(to, envelope, data) {
+            return Ok(());
+        }
+        self.protocol.try_send(to, envelope, data)
+    }
+
+    /// As [`send_buffer`](Self::send_buffer), for an active message.
+    #[inline]
+    pub fn send_active_buffer(
+        &mut self,
+        to: Endpoint,
+        id: u32,
+        header: &[u8],
+        buffer: Buffer,
+    ) -> Request {
+        let slot = self.protocol.send_buffer(to, Envelope::Active { id, header }, buffer);
+        self.protocol.request(slot)
+    }
+
+    /// Waits until the peer's card has every message that was sent on the endpoint, and the large
+    /// ones have been received.
+    pub fn flush(&mut self, endpoint: Endpoint, timeout: Duration) -> Result<()> {
+        self.block(timeout, |worker| worker.protocol.flushed(endpoint))
+            .unwrap_or_else(|| Err(self.protocol.what_is_pending(endpoint.slot())))
+    }
+
+    fn send_copy(&mut self, to: Endpoint, envelope: Envelope, data: &[u8]) -> Result<()> {
+        let timeout = self.context.shared.settings.send_timeout;
+        let attempt = |worker: &mut Self| match worker.protocol.send_copy(to, envelope, data) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => None,
+            result => Some(result),
+        };
+        self.block(timeout, attempt).unwrap_or_else(|| Err(self.protocol.send_timed_out(to)))
+    }
+}
