@@ -79,15 +79,13 @@ impl PciCard {
         Err(Error::new(ErrorKind::NotFound, text))
     }
 
-    /// Sends the transitions that `build` makes for a queue pair.
     fn modify_qp<const N: usize>(
         &self,
         qp: Object,
         build: impl FnOnce(Qp) -> Result<[Request; N]>,
     ) -> Result<()> {
         let State { objects, firmware } = &mut *self.lock()?;
-        let requests = build(objects.qp(firmware, qp)?).map_err(|e| e.context(&self.identity))?;
-        requests.iter().try_for_each(|request| firmware.execute(request).map(drop))
+        objects.modify_qp(firmware, qp, build)
     }
 
     fn shut_down(&self, State { objects, firmware }: &mut State) -> Result<()> {

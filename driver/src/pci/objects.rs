@@ -21,7 +21,7 @@ const TEARDOWN_ORDER: [ObjectKind; 6] = {
 /// What we keep for an object.
 #[derive(Default)]
 struct Held {
-    ring: Option<Buffer>,
+    _ring: Option<Buffer>,
     region: Option<Mapping>,
     /// For a CQ.
     entry_size: u32,
@@ -31,8 +31,8 @@ struct Held {
 #[derive(Default)]
 pub struct Objects {
     held: HashMap<Object, Held>,
-    /// The rings of creates that were never answered.
-    orphans: Vec<Buffer>,
+    /// The memory of objects whose fate we do not know, which waits for the reset.
+    orphans: Vec<Held>,
     /// The tag of the newest key. Changing it keeps a stale key from matching a reused index.
     tag: u8,
 }
@@ -66,9 +66,32 @@ impl Objects {
         })
     }
 
-    pub fn qp(&self, firmware: &Firmware, object: Object) -> Result<Qp> {
-        let unfinished = || firmware.error(ErrorKind::InvalidInput, "the QP was never finished");
-        self.find(firmware, object, ObjectKind::Qp)?.qp.ok_or_else(unfinished)
+    /// Sends a command about a live object. If it goes unanswered the object is given up: it
+    /// could yet take effect, on whichever object had the number by then.
+    fn command(
+        &mut self,
+        firmware: &mut Firmware,
+        object: Object,
+        request: &Request,
+    ) -> Result<()> {
+        firmware.execute(request).map(drop).inspect_err(|error| {
+            if error.kind() == ErrorKind::TimedOut {
+                self.orphans.extend(self.held.remove(&filed(object)));
+            }
+        })
+    }
+
+    /// Sends the transitions that `build` makes for a queue pair.
+    pub fn modify_qp<const N: usize>(
+        &mut self,
+        firmware: &mut Firmware,
+        object: Object,
+        build: impl FnOnce(Qp) -> Result<[Request; N]>,
+    ) -> Result<()> {
+        let unfinished = || Error::new(ErrorKind::InvalidInput, "the QP was never finished");
+        let qp = self.find(firmware, object, ObjectKind::Qp)?.qp.ok_or_else(unfinished);
+        let requests = qp.and_then(build).map_err(|error| error.context(&firmware.identity))?;
+        requests.iter().try_for_each(|request| self.command(firmware, object, request))
     }
 
     fn create(
@@ -91,7 +114,7 @@ impl Objects {
         };
         // A region is the caller's to free at once, so its mapping ends here whatever happened.
         if !is_refusal(&error) {
-            self.orphans.extend(held.ring);
+            self.orphans.push(Held { region: None, ..held });
         }
         Err(error)
     }
@@ -151,7 +174,7 @@ impl Objects {
     ) -> Result<Object> {
         self.find(firmware, spec.uar, ObjectKind::Uar)?;
         let (ring, placement) = map_ring(firmware, &spec.ring)?;
-        let held = Held { ring: Some(ring), entry_size: spec.entry_size, ..Held::default() };
+        let held = Held { _ring: Some(ring), entry_size: spec.entry_size, ..Held::default() };
         self.create(firmware, command::create_cq(spec, running.eqn, placement), held)
     }
 
@@ -169,7 +192,7 @@ impl Objects {
             }
             _ => command::create_rmp(spec, placement),
         };
-        self.create(firmware, request, Held { ring: Some(ring), ..Held::default() })
+        self.create(firmware, request, Held { _ring: Some(ring), ..Held::default() })
     }
 
     pub fn create_qp(
@@ -187,14 +210,12 @@ impl Objects {
         let (ring, placement) = map_ring(firmware, &spec.ring)?;
         let request = command::create_qp(&running.caps, spec, entry_size, placement);
         let object =
-            self.create(firmware, request, Held { ring: Some(ring), ..Held::default() })?;
+            self.create(firmware, request, Held { _ring: Some(ring), ..Held::default() })?;
 
         let qp = Qp::new(object.number, spec, placement);
-        if let Err(error) = firmware.execute(&qp.rst2init()) {
-            // Firmware that hangs would make the caller wait twice. Closing destroys what is left.
-            if is_refusal(&error) {
-                let _ = self.destroy(firmware, running, object);
-            }
+        if let Err(error) = self.command(firmware, object, &qp.rst2init()) {
+            // If this fails as well, closing sees to the QP.
+            let _ = self.destroy(firmware, running, object);
             return Err(error);
         }
         self.held.entry(object).and_modify(|held| held.qp = Some(qp));
@@ -208,15 +229,16 @@ impl Objects {
         object: Object,
     ) -> Result<()> {
         self.find(firmware, object, object.kind)?;
-        firmware.execute(&match object.kind {
+        let request = match object.kind {
             ObjectKind::Srq if running.issi == 0 => command::destroy_legacy_srq(object),
             _ => command::destroy(object),
-        })?;
+        };
+        self.command(firmware, object, &request)?;
         // The number may be given out again, and its next owner must not hear of this one.
         firmware.forget_events(|event| subject(event) == Some(object));
         let region = self.held.remove(&filed(object)).and_then(|held| held.region);
         let unmapped = region.map_or(Ok(()), |mut region| region.end());
-        unmapped.map_err(|error: Error| error.context(&firmware.identity))
+        unmapped.map_err(|error| error.context(&firmware.identity))
     }
 
     /// Destroys what the user has left.
