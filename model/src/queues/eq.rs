@@ -117,7 +117,7 @@ impl Device {
     }
 
     /// Asks for pages, or with a negative count offers some back.
-    pub(crate) fn page_event(&mut self, count: i32) {
+    pub fn page_event(&mut self, count: i32) {
         let data = EqePageRequest { num_pages: (count as u32).into(), ..Default::default() };
         self.raise(None, entry(event_type::PAGE_REQUEST, data));
     }
