@@ -12,10 +12,15 @@ mod embedded;
 mod firmware;
 mod host;
 mod queues;
+#[cfg(feature = "serve")]
+mod serve;
 mod stock;
 mod transport;
 mod wire;
 
+#[cfg(feature = "serve")]
+#[doc(hidden)]
+pub use serve::Server;
 #[doc(hidden)]
 pub use {
     bellpull_caps::profile::{Fault, Profile},

@@ -59,6 +59,10 @@ layouts! {
         WQ: Nested(0x180, &wq::LAYOUT);
     }
 
+    rq_num[0x20] {
+        RQ_NUM: Field(0x8, 24);
+    }
+
     rqt_bitmask[0x40] {
         RQN_LIST: Field(0x3f, 1);
     }

@@ -119,6 +119,11 @@ constants! {
         FWD = 1;
     }
 
+    /// What MODIFY_FLOW_TABLE changes, as bits.
+    modify_flow_table: u32 = "MLX5_MODIFY_FLOW_TABLE_" in "linux/mlx5/mlx5_ifc.h" {
+        MISS_TABLE_ID = 1;
+    }
+
     /// What an entry does, as bits.
     flow_action: u32 = "MLX5_FLOW_CONTEXT_ACTION_" in "linux/mlx5/mlx5_ifc.h" {
         ALLOW = 1;

@@ -25,6 +25,22 @@ structs! {
         initial_path: [u8; 64];
         return_path: [u8; 64];
     }
+
+    /// The data of an SMP for `smp_attribute::NODE_INFO`.
+    SmpNodeInfo = "struct ib_node_info" in "rdma/ib_smi.h" {
+        base_version: u8;
+        class_version: u8;
+        node_type: u8;
+        num_ports: u8;
+        sys_guid: Be64;
+        node_guid: Be64;
+        port_guid: Be64;
+        partition_cap: Be16;
+        device_id: Be16;
+        revision: Be32;
+        local_port_num: u8;
+        vendor_id: [u8; 3];
+    }
 }
 
 layouts! {
@@ -32,10 +48,19 @@ layouts! {
     smp_port_info[0x200] from "Linux mlx5_ib mad.c, mlx5_query_mad_ifc_port" {
         GID_PREFIX: Field64(0x40);
         LID: Field(0x80, 16);
+        SM_LID: Field(0x90, 16);
+        LOCAL_PORT_NUM: Field(0xe0, 8);
+        LINK_WIDTH_ACTIVE: Field(0xf8, 8);
         /// An `ib_port_state`.
         PORT_STATE: Field(0x104, 4);
+        PORT_PHYSICAL_STATE: Field(0x108, 4);
+        LINK_SPEED_ACTIVE: Field(0x118, 4);
         /// An `mtu`.
         NEIGHBOR_MTU: Field(0x120, 4);
+        VL_CAP: Field(0x128, 4);
+        MTU_CAP: Field(0x14c, 4);
+        GUID_CAP: Field(0x190, 8);
+        SUBNET_TIMEOUT: Field(0x19b, 5);
     }
 }
 
@@ -45,11 +70,31 @@ constants! {
         BASE_VERSION = 1;
         CLASS_SUBN_LID_ROUTED = 1;
         CLASS_VERSION = 1 from "Linux ib_smi.h, ib_init_query_mad";
+        CLASS_SUBN_DIRECTED_ROUTE = 0x81;
         METHOD_GET = 1;
+        METHOD_GET_RESP = 0x81;
+    }
+
+    /// Why a MAD was not answered.
+    mad_status: u16 = "IB_MGMT_MAD_STATUS_" in "rdma/ib_mad.h" {
+        UNSUPPORTED_METHOD_ATTRIB = 0x0c;
+        INVALID_ATTRIB_VALUE = 0x1c;
+    }
+
+    /// Values in the data of an SMP.
+    smp_value: u32 = "IB_" in "rdma/ib_smi.h" {
+        NODE_CA = 1 as "RDMA_NODE_IB_CA";
+        WIDTH_4X = 2;
+        SPEED_QDR = 4;
+        MTU_4096 = 5;
+        PHYS_STATE_POLLING = 2 as "IB_PORT_PHYS_STATE_POLLING";
+        PHYS_STATE_LINK_UP = 5 as "IB_PORT_PHYS_STATE_LINK_UP";
     }
 
     /// What an SMP asks about.
     smp_attribute: u16 = "IB_SMP_ATTR_" in "rdma/ib_smi.h" {
+        NODE_DESC = 0x10 as "be16_to_cpu(IB_SMP_ATTR_NODE_DESC)";
+        NODE_INFO = 0x11 as "be16_to_cpu(IB_SMP_ATTR_NODE_INFO)";
         GUID_INFO = 0x14 as "be16_to_cpu(IB_SMP_ATTR_GUID_INFO)";
         PORT_INFO = 0x15 as "be16_to_cpu(IB_SMP_ATTR_PORT_INFO)";
         PKEY_TABLE = 0x16 as "be16_to_cpu(IB_SMP_ATTR_PKEY_TABLE)";

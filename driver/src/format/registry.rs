@@ -20,6 +20,7 @@ const GROUPS: &[&[Group]] = &[
     crate::kernel::abi::ids::GROUPS,
     super::commands::GROUPS,
     super::completion::GROUPS,
+    super::counters::GROUPS,
     super::ethernet::GROUPS,
     super::event::GROUPS,
     super::flow::GROUPS,

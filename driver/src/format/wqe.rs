@@ -143,6 +143,7 @@ constants! {
         RDMA_WRITE_IMM = 0x09;
         SEND = 0x0a;
         SEND_IMM = 0x0b;
+        TSO = 0x0e;
         RDMA_READ = 0x10;
         ATOMIC_CS = 0x11;
         ATOMIC_FA = 0x12;

@@ -130,7 +130,7 @@ impl Device {
             return;
         }
         match self.queues.qps.get(number) {
-            None => stock::doorbell(self, uar, number, whole.then(|| copy.bytes())),
+            None => stock::doorbell(self, uar, number, copy.bytes()),
             // A doorbell on another UAR is ignored: that is what keeps processes apart.
             Some(qp) if qp.uar != uar => {}
             Some(_) if whole => {

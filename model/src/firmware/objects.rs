@@ -36,12 +36,30 @@ pub enum Kind {
     Qp,
     /// An Ethernet send queue.
     Sq,
+    /// An Ethernet receive queue.
+    Rq,
+    /// A table of Ethernet receive queues.
+    Rqt,
+    /// A transport domain.
+    TransportDomain,
+    /// A transport interface for sending.
+    Tis,
+    /// A transport interface for receiving.
+    Tir,
+    /// A flow table.
+    FlowTable,
+    /// A range of a flow table.
+    FlowGroup,
+    /// An entry of a flow table.
+    FlowEntry,
+    /// A set of queue counters.
+    CounterSet,
 }
 
 impl Kind {
     /// The kind whose numbers this one shares: a doorbell or a CQE does not say which it means.
     fn numbering(self) -> Self {
-        if self == Self::Sq { Self::Qp } else { self }
+        if matches!(self, Self::Sq | Self::Rq) { Self::Qp } else { self }
     }
 
     /// Each kind starts elsewhere, and queue pairs differ by card, so that a mix-up shows.
@@ -158,6 +176,18 @@ impl Objects {
             self.count_dependant(from, -1);
             self.count_dependant(to, 1);
         }
+    }
+
+    /// Makes `object` depend on `uses` and its user context, and on nothing else.
+    pub fn replace_uses(&mut self, object: Handle, uses: &[Handle]) -> Outcome {
+        let uid = self.entries.get(&object).ok_or(Refusal::missing(object.0))?.uid;
+        uses.iter().try_for_each(|&(kind, number)| self.check(kind, number, uid))?;
+        let mut uses = uses.to_vec();
+        uses.extend(Self::is_user(uid).then_some((Kind::Uctx, uid)));
+        uses.iter().for_each(|&used| self.count_dependant(used, 1));
+        self.entries.entry(object).and_modify(|entry| std::mem::swap(&mut entry.uses, &mut uses));
+        uses.into_iter().for_each(|used| self.count_dependant(used, -1));
+        Ok(())
     }
 
     fn count_dependant(&mut self, used: Handle, change: i32) {

@@ -218,7 +218,7 @@ impl Port {
 }
 
 impl Device {
-    pub(super) fn pkey_table_len(&self) -> u32 {
+    pub(crate) fn pkey_table_len(&self) -> u32 {
         const SMALLEST: u32 = 128;
         if self.port.is_ethernet() {
             1

@@ -1,23 +1,105 @@
 //! What only stock drivers ask of the card.
+//!
+//! Linux leaves a RoCE port down without its Ethernet interface. That interface's objects are kept
+//! and checked like any others, but the model carries no Ethernet frames: it completes a send
+//! without sending, and never receives.
 
-use bellpull_driver::format::cmd_status;
+mod counters;
+mod flow;
+mod interfaces;
+mod management;
+mod registers;
+mod send;
+mod work_queues;
+
+use std::collections::BTreeMap;
+
+use bellpull_driver::format::{self, cmd_status, mbox_out, opcode};
 
 use crate::device::Device;
-use crate::firmware::{Command, Outcome, Refusal};
+use crate::firmware::objects::Kind;
+use crate::firmware::{Command, Outcome, Refusal, require};
+pub(crate) use registers::access_register;
+pub(crate) use send::doorbell;
 
 /// The state behind those commands. A reset or TEARDOWN_HCA puts it back to its default.
 #[derive(Default)]
-pub(crate) struct Stock {}
+pub(crate) struct Stock {
+    sqs: BTreeMap<u32, send::Sq>,
+    /// The context of each RQ.
+    rqs: BTreeMap<u32, Vec<u8>>,
+    /// How many queues each RQT may list.
+    rqt_sizes: BTreeMap<u32, u32>,
+    flow_tables: BTreeMap<u32, flow::Table>,
+    registers: registers::Settings,
+}
+
+type Handler = fn(&mut Device, &mut Command<'_>) -> Outcome;
+
+fn handler(opcode: u16) -> Option<Handler> {
+    use opcode::*;
+    Some(match opcode {
+        ALLOC_Q_COUNTER => counters::alloc_set,
+        QUERY_Q_COUNTER => counters::query_set,
+        DEALLOC_Q_COUNTER => counters::dealloc_set,
+        QUERY_VPORT_COUNTER => counters::query_vport,
+        MAD_IFC => management::answer,
+        ALLOC_TRANSPORT_DOMAIN => interfaces::alloc_domain,
+        DEALLOC_TRANSPORT_DOMAIN => interfaces::dealloc_domain,
+        CREATE_TIS => interfaces::create_tis,
+        DESTROY_TIS => interfaces::destroy_tis,
+        CREATE_TIR => interfaces::create_tir,
+        MODIFY_TIR => interfaces::modify_tir,
+        DESTROY_TIR => interfaces::destroy_tir,
+        CREATE_RQT => interfaces::create_rqt,
+        MODIFY_RQT => interfaces::modify_rqt,
+        DESTROY_RQT => interfaces::destroy_rqt,
+        CREATE_SQ => work_queues::create_sq,
+        MODIFY_SQ => work_queues::modify_sq,
+        QUERY_SQ => work_queues::query_sq,
+        DESTROY_SQ => work_queues::destroy_sq,
+        CREATE_RQ => work_queues::create_rq,
+        MODIFY_RQ => work_queues::modify_rq,
+        QUERY_RQ => work_queues::query_rq,
+        DESTROY_RQ => work_queues::destroy_rq,
+        CREATE_FLOW_TABLE => flow::create_table,
+        MODIFY_FLOW_TABLE => flow::modify_table,
+        SET_FLOW_TABLE_ROOT => flow::set_root,
+        DESTROY_FLOW_TABLE => flow::destroy_table,
+        CREATE_FLOW_GROUP => flow::create_group,
+        DESTROY_FLOW_GROUP => flow::destroy_group,
+        SET_FLOW_TABLE_ENTRY => flow::set_entry,
+        DELETE_FLOW_TABLE_ENTRY => flow::delete_entry,
+        _ => return None,
+    })
+}
 
 /// Runs a command that the core does not know.
-pub(crate) fn execute(_: &mut Device, _: &mut Command<'_>) -> Outcome {
-    Err(Refusal::new(cmd_status::BAD_OP_ERR, "unknown command"))
+pub(crate) fn execute(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    use cmd_status::*;
+    let known = handler(command.opcode).zip(format::Command::find(command.opcode));
+    let (run, layouts) = known.ok_or(Refusal::new(BAD_OP_ERR, "unknown command"))?;
+    let whole = command.input.len() >= layouts.input.bytes();
+    require(whole, BAD_INP_LEN_ERR, "the input is shorter than its layout")?;
+    let least = layouts.output.bytes().min(mbox_out::BYTES);
+    require(command.output.len() >= least, BAD_OUTP_LEN_ERR, "the output is too short")?;
+    run(device, command)
 }
 
-/// Reads or writes a register that the core does not know. `data` holds the input, and is the output.
-pub(crate) fn access_register(_: &mut Device, _id: u32, _write: bool, _data: &mut [u8]) -> Outcome {
-    Err(Refusal::new(cmd_status::BAD_PARAM_ERR, "unknown register"))
+/// How many objects a `log_max_` capability allows. At 0 the card lacks them altogether.
+fn offered(device: &Device, log_max: format::Field) -> Outcome<u64> {
+    require(device.cap(log_max) > 0, cmd_status::BAD_OP_ERR, "the card has no such objects")?;
+    Ok(device.limit(log_max))
 }
 
-/// A send doorbell for a number that is no queue pair, with its BlueFlame copy if one came whole.
-pub(crate) fn doorbell(_: &mut Device, _uar: u32, _sqn: u32, _copy: Option<&[u8]>) {}
+/// Destroys the object whose number is in `field` of the input, and gives that number.
+fn destroy(
+    device: &mut Device,
+    command: &Command<'_>,
+    kind: Kind,
+    field: format::Field,
+) -> Outcome<u32> {
+    let number = field.get(command.input);
+    device.objects.destroy(kind, number, command.uid)?;
+    Ok(number)
+}

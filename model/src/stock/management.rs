@@ -1,0 +1,109 @@
+//! MAD_IFC: the port's subnet management agent, which answers questions and takes no orders.
+
+use bellpull_driver::format::*;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::registers::{ONE_LANE, description};
+use crate::device::Device;
+use crate::firmware::{Command, Outcome, Refusal, check, require};
+
+const MELLANOX_OUI: u32 = 0x02c9;
+const SUBNET_TIMEOUT: u32 = 18;
+
+pub(super) fn answer(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    require(!device.port.is_ethernet(), cmd_status::BAD_OP_ERR, "the port is not InfiniBand")?;
+    check(mad_ifc_in::PORT.get(command.input) == 1, "no such port")?;
+    let packet = Smp::read_from_bytes(mad_ifc_in::MAD.of(command.input));
+    let mut packet = packet.map_err(|_| Refusal::parameter("the MAD is cut short"))?;
+    let subnet = [smp_header::CLASS_SUBN_LID_ROUTED, smp_header::CLASS_SUBN_DIRECTED_ROUTE];
+    let is_question =
+        subnet.contains(&packet.mgmt_class) && packet.method == smp_header::METHOD_GET;
+    packet.data.fill(0);
+    let status = if is_question {
+        attribute(device, packet.attr_id.get(), packet.attr_mod.get(), &mut packet.data)
+    } else {
+        Err(mad_status::UNSUPPORTED_METHOD_ATTRIB)
+    };
+    packet.status.set(status.err().unwrap_or(0));
+    packet.method = smp_header::METHOD_GET_RESP;
+    mad_ifc_out::RESPONSE_MAD_PACKET.set(command.output, packet.as_bytes());
+    Ok(())
+}
+
+/// Fills in an attribute, or gives the MAD's status.
+fn attribute(device: &Device, id: u16, modifier: u32, data: &mut [u8; 64]) -> Result<(), u16> {
+    let keys = data.len() as u32 / 2;
+    let guids = data.len() as u32 / 8;
+    match id {
+        smp_attribute::NODE_DESC => *data = description(device),
+        smp_attribute::NODE_INFO => node_info(device, data),
+        smp_attribute::PORT_INFO if modifier <= 1 => port_info(device, data),
+        smp_attribute::GUID_INFO if modifier == 0 => {
+            data[..8].copy_from_slice(&device.port.station.guid().to_be_bytes());
+        }
+        smp_attribute::GUID_INFO if modifier < gid_table_len(device) / guids => {}
+        smp_attribute::PKEY_TABLE if modifier < device.pkey_table_len() / keys => {
+            for (index, key) in (modifier * keys..).zip(data.as_chunks_mut().0) {
+                *key = device.port.pkey(index).to_be_bytes();
+            }
+        }
+        smp_attribute::PORT_INFO | smp_attribute::GUID_INFO | smp_attribute::PKEY_TABLE => {
+            return Err(mad_status::INVALID_ATTRIB_VALUE);
+        }
+        _ => return Err(mad_status::UNSUPPORTED_METHOD_ATTRIB),
+    }
+    Ok(())
+}
+
+fn gid_table_len(device: &Device) -> u32 {
+    let log = device.cap(cmd_hca_cap::GID_TABLE_SIZE).min(port_table::MAX_LOG_GID_TABLE);
+    port_table::MIN_GID_TABLE_SIZE << log
+}
+
+fn node_info(device: &Device, data: &mut [u8]) {
+    let guid = device.port.station.guid().into();
+    let [_, vendor_id @ ..] = MELLANOX_OUI.to_be_bytes();
+    let info = SmpNodeInfo {
+        base_version: smp_header::BASE_VERSION,
+        class_version: smp_header::CLASS_VERSION,
+        node_type: smp_value::NODE_CA as u8,
+        num_ports: 1,
+        sys_guid: guid,
+        node_guid: guid,
+        port_guid: guid,
+        partition_cap: (device.pkey_table_len() as u16).into(),
+        device_id: device.profile.part_id.into(),
+        revision: 0.into(),
+        local_port_num: 1,
+        vendor_id,
+    };
+    data[..size_of_val(&info)].copy_from_slice(info.as_bytes());
+}
+
+/// No subnet manager runs. The port looks as one on this very node would leave it.
+fn port_info(device: &Device, data: &mut [u8]) {
+    use smp_port_info::*;
+    let (state, physical) = if device.port.is_up() {
+        (ib_port_state::ACTIVE, smp_value::PHYS_STATE_LINK_UP)
+    } else {
+        (ib_port_state::DOWN, smp_value::PHYS_STATE_POLLING)
+    };
+    let lid = device.port.station.lid().into();
+    GID_PREFIX.set(data, (device.port.infiniband_gid().to_bits() >> 64) as u64);
+    for (field, value) in [
+        (LID, lid),
+        (SM_LID, lid),
+        (LOCAL_PORT_NUM, 1),
+        (LINK_WIDTH_ACTIVE, smp_value::WIDTH_4X),
+        (LINK_SPEED_ACTIVE, smp_value::SPEED_QDR),
+        (PORT_STATE, state),
+        (PORT_PHYSICAL_STATE, physical),
+        (NEIGHBOR_MTU, smp_value::MTU_4096),
+        (MTU_CAP, smp_value::MTU_4096),
+        (VL_CAP, ONE_LANE),
+        (GUID_CAP, gid_table_len(device)),
+        (smp_port_info::SUBNET_TIMEOUT, self::SUBNET_TIMEOUT),
+    ] {
+        field.set(data, value);
+    }
+}

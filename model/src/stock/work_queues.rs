@@ -1,0 +1,121 @@
+//! Commands on Ethernet send and receive queues.
+
+use bellpull_driver::format::*;
+
+use super::send::Sq;
+use super::{destroy, offered};
+use crate::device::Device;
+use crate::firmware::objects::Kind;
+use crate::firmware::{Command, Outcome, Refusal, check, require};
+
+fn check_ring(device: &Device, queue: &[u8]) -> Outcome {
+    check(wq::WQ_TYPE.get(queue) == wq_type::CYCLIC, "the ring is not cyclic")?;
+    let fits = wq::LOG_WQ_SZ.get(queue) <= device.cap(cmd_hca_cap::LOG_MAX_WQ_SZ);
+    check(fits, "the ring is over log_max_wq_sz")
+}
+
+/// A modify command names the state that it expects the queue to be in, and the next.
+fn check_transition(actual: u32, expected: u32, next: u32) -> Outcome {
+    use wq_state::*;
+    require(actual == expected, cmd_status::BAD_RES_STATE_ERR, "the queue is in another state")?;
+    let allowed = matches!((actual, next), (RST, RDY) | (RDY, RDY | ERR | RST) | (ERR, RST));
+    check(allowed, "the queue cannot go to that state")
+}
+
+pub(super) fn create_sq(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    let limit = offered(device, cmd_hca_cap::LOG_MAX_SQ)?;
+    let context = create_sq_in::CTX.of(command.input);
+    let queue = sqc::WQ.of(context);
+    check(sqc::STATE.get(context) == wq_state::RST, "a new queue starts in reset")?;
+    check_ring(device, queue)?;
+    check(1 << wq::LOG_WQ_STRIDE.get(queue) == wqe_size::BB, "a send ring's stride is 64 bytes")?;
+    let mut memory = device.work_queue(queue)?;
+    memory.uses.extend([(Kind::Cq, sqc::CQN.get(context)), (Kind::Uar, wq::UAR_PAGE.get(queue))]);
+    // The kernel's write-combining test makes a queue with no TIS and, on InfiniBand, no PD.
+    let domain = wq::PD.get(queue);
+    memory.uses.extend((domain != 0).then_some((Kind::Pd, domain)));
+    match sqc::TIS_LST_SZ.get(context) {
+        0 => {}
+        1 => memory.uses.push((Kind::Tis, sqc::TIS_NUM_0.get(context))),
+        _ => return Err(Refusal::parameter("a queue has one TIS at most")),
+    }
+    let number = device.objects.create(Kind::Sq, command.uid, limit, &memory.uses)?;
+    device.stock.sqs.insert(number, Sq::new(&context[..sqc::BYTES], memory.ring, memory.record));
+    create_sq_out::SQN.set(command.output, number);
+    Ok(())
+}
+
+fn sq<'a>(device: &'a mut Device, command: &Command<'_>, field: Field) -> Outcome<&'a mut Sq> {
+    let number = field.get(command.input);
+    device.objects.check(Kind::Sq, number, command.uid)?;
+    device.stock.sqs.get_mut(&number).ok_or(Refusal::missing(Kind::Sq))
+}
+
+pub(super) fn modify_sq(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    let sq = sq(device, command, modify_sq_in::SQN)?;
+    let next = sqc::STATE.get(modify_sq_in::CTX.of(command.input));
+    check_transition(sqc::STATE.get(&sq.context), modify_sq_in::SQ_STATE.get(command.input), next)?;
+    check(modify_sq_in::MODIFY_BITMASK.get(command.input) == 0, "the card does not pace packets")?;
+    sq.enter(next);
+    Ok(())
+}
+
+pub(super) fn query_sq(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    let sq = sq(device, command, query_sq_in::SQN)?;
+    query_sq_out::SQ_CONTEXT.set(command.output, &sq.context);
+    Ok(())
+}
+
+pub(super) fn destroy_sq(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    let number = destroy(device, command, Kind::Sq, destroy_sq_in::SQN)?;
+    device.stock.sqs.remove(&number);
+    Ok(())
+}
+
+pub(super) fn create_rq(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    let limit = offered(device, cmd_hca_cap::LOG_MAX_RQ)?;
+    let context = create_rq_in::CTX.of(command.input);
+    let queue = rqc::WQ.of(context);
+    check(rqc::STATE.get(context) == wq_state::RST, "a new queue starts in reset")?;
+    let mut uses = match rqc::MEM_RQ_TYPE.get(context) {
+        rq_memory::INLINE => {
+            check_ring(device, queue)?;
+            device.work_queue(queue)?.uses
+        }
+        rq_memory::RMP => vec![(Kind::Rmp, rqc::RMPN.get(context))],
+        _ => return Err(Refusal::parameter("an RQ has a ring or an RMP")),
+    };
+    uses.push((Kind::Cq, rqc::CQN.get(context)));
+    let counters = rqc::COUNTER_SET_ID.get(context);
+    uses.extend((counters != 0).then_some((Kind::CounterSet, counters)));
+    let number = device.objects.create(Kind::Rq, command.uid, limit, &uses)?;
+    device.stock.rqs.insert(number, context[..rqc::BYTES].to_vec());
+    create_rq_out::RQN.set(command.output, number);
+    Ok(())
+}
+
+fn rq<'a>(device: &'a mut Device, command: &Command<'_>, field: Field) -> Outcome<&'a mut Vec<u8>> {
+    let number = field.get(command.input);
+    device.objects.check(Kind::Rq, number, command.uid)?;
+    device.stock.rqs.get_mut(&number).ok_or(Refusal::missing(Kind::Rq))
+}
+
+pub(super) fn modify_rq(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    let context = rq(device, command, modify_rq_in::RQN)?;
+    let next = rqc::STATE.get(modify_rq_in::CTX.of(command.input));
+    check_transition(rqc::STATE.get(context), modify_rq_in::RQ_STATE.get(command.input), next)?;
+    rqc::STATE.set(context, next);
+    Ok(())
+}
+
+pub(super) fn query_rq(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    let context = rq(device, command, query_rq_in::RQN)?;
+    query_rq_out::RQ_CONTEXT.set(command.output, context);
+    Ok(())
+}
+
+pub(super) fn destroy_rq(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    let number = destroy(device, command, Kind::Rq, destroy_rq_in::RQN)?;
+    device.stock.rqs.remove(&number);
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! `bellpull model`: the software ConnectX, for virtual machines.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use bellpull_driver::card::LinkLayer;
+use bellpull_driver::error::{Error, ErrorKind, Result};
+use bellpull_driver::format::{Command, mbox_in};
+use bellpull_model::{Fault, Model, Observer, Profile, Server, Station};
+use nix::sys::signal::{SigSet, Signal};
+use serde_json::{Value, json};
+
+const MAX_CARDS: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the built-in profiles
+    List,
+    /// Serve cards to a virtual machine over vfio-user, until interrupted
+    Serve(Serve),
+}
+
+#[derive(clap::Args)]
+struct Serve {
+    /// The card to be: a name from `bellpull model list`, or FILE.toml
+    #[arg(long, value_name = "P")]
+    profile: String,
+    /// Where to listen. Repeat it for more cards on the same wire, up to 16
+    #[arg(long, value_name = "PATH", required = true)]
+    socket: Vec<PathBuf>,
+    /// A fault of every card, repeatable: drop=P, duplicate=P, reorder=P, corrupt=P, seed=N,
+    /// blackhole, refuse=COMMAND or hang=COMMAND
+    #[arg(long, value_name = "F")]
+    fault: Vec<Fault>,
+    /// Record what the first card sends in FILE, and what card N sends in FILE.N
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// Name each command that a card refuses, and why, on standard error
+    #[arg(long)]
+    verbose: bool,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let outcome = match &args.action {
+        Action::List => list(args.json),
+        Action::Serve(options) => serve(options, args.json),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("bellpull: {error}");
+    if args.json {
+        _ = print(json!({ "error": error.to_string() }));
+    }
+    match error.kind() {
+        ErrorKind::InvalidInput | ErrorKind::NotFound => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
+    }
+}
+
+/// A reader that has seen enough is no failure.
+fn print(line: impl std::fmt::Display) -> Result<()> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::io("writing to standard output", &cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn describe(profile: &Profile) -> Value {
+    let [major, minor, subminor] = profile.firmware;
+    let infiniband = profile.link_layer() == LinkLayer::InfiniBand;
+    json!({
+        "name": profile.name,
+        "description": profile.description,
+        "part_id": profile.part_id,
+        "firmware": format!("{major}.{minor}.{subminor:04}"),
+        "link_layer": if infiniband { "infiniband" } else { "ethernet" },
+        "source": profile.source,
+    })
+}
+
+fn list(json: bool) -> Result<()> {
+    let profiles = Profile::names().map(Profile::load).collect::<Result<Vec<_>>>()?;
+    if json {
+        return print(json!({ "profiles": profiles.iter().map(describe).collect::<Vec<_>>() }));
+    }
+    let width = profiles.iter().map(|profile| profile.name.len()).max().unwrap_or(0);
+    profiles
+        .iter()
+        .try_for_each(|each| print(format!("{:width$}  {}", each.name, each.description)))
+}
+
+struct Refusals {
+    card: usize,
+}
+
+impl Observer for Refusals {
+    fn command(&mut self, input: &[u8], _output: &[u8], refusal: Option<&str>) {
+        let Some(reason) = refusal else { return };
+        let opcode = mbox_in::OPCODE.get(input) as u16;
+        let name = Command::find(opcode).map_or(format!("{opcode:#x}"), |known| known.name.into());
+        _ = writeln!(std::io::stderr(), "card {}: {name} refused: {reason}", self.card);
+    }
+}
+
+fn pcap_of(card: usize, first: &Path) -> PathBuf {
+    if card == 0 { first.to_owned() } else { first.with_added_extension(card.to_string()) }
+}
+
+fn serve(options: &Serve, json: bool) -> Result<()> {
+    if options.socket.len() > MAX_CARDS {
+        let text =
+            format!("{} sockets are too many: the most is {MAX_CARDS}", options.socket.len());
+        return Err(Error::new(ErrorKind::InvalidInput, text));
+    }
+    let profile = Profile::load(&options.profile)?;
+    let cards = options.socket.iter().enumerate().map(|(card, socket)| {
+        let mut builder = Model::builder(profile.clone()).faults(options.fault.iter().cloned());
+        if let Some(path) = &options.pcap {
+            builder = builder.pcap(pcap_of(card, path));
+        }
+        if options.verbose {
+            builder = builder.observer(Refusals { card });
+        }
+        (socket.clone(), builder)
+    });
+
+    // Blocked before the server's threads start, so that they come to this one alone.
+    let stop = Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP;
+    let failed = |errno: nix::Error| Error::io("waiting for a signal", &errno.into());
+    stop.thread_block().map_err(failed)?;
+    let server = Server::start(cards.collect())?;
+    announce(&profile, options.socket.iter().zip(server.stations()), json)?;
+    SigSet::wait(&stop).map(drop).map_err(failed)
+}
+
+/// Once this is printed, a client can connect.
+fn announce<'a>(
+    profile: &Profile,
+    mut cards: impl Iterator<Item = (&'a PathBuf, &'a Station)>,
+    json: bool,
+) -> Result<()> {
+    if !json {
+        let name = profile.name.escape_debug();
+        return cards.try_for_each(|(socket, _)| print(format!("a model {name} at {socket:?}")));
+    }
+    let card = |(socket, station): (&PathBuf, &Station)| {
+        json!({
+            "socket": socket.to_string_lossy(),
+            "guid": format!("{:016x}", station.guid()),
+            "mac": station.mac().map(|byte| format!("{byte:02x}")).join(":"),
+            "lid": station.lid(),
+        })
+    };
+    print(json!({ "profile": describe(profile), "cards": cards.map(card).collect::<Vec<_>>() }))
+}
