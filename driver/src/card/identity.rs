@@ -16,6 +16,9 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// The PCI vendor id of every such card.
+    pub const VENDOR_ID: u16 = 0x15b3;
+
     /// The product's name, if the part is one that we know.
     pub fn product(&self) -> Option<&'static str> {
         // From the PCI id table in the kernel's mlx5/core/main.c.

@@ -19,9 +19,10 @@ mod port;
 mod queues;
 mod sysfs;
 mod table;
+mod unclaimed;
 mod verbs;
 
-pub use advice::locked_limit;
 pub use card::KernelCard;
 pub use open::{Interface, open};
-pub use sysfs::{Device, PortSummary, list};
+pub use sysfs::{Device, PortSummary, find, list};
+pub use unclaimed::{Unclaimed, unclaimed};

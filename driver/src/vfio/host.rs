@@ -8,8 +8,6 @@ use vfio_ioctls::VfioError;
 use crate::card::Identity;
 use crate::error::{Error, ErrorKind, Result};
 
-const MELLANOX: u16 = 0x15b3;
-
 /// Drivers that leave DMA to the owner of an IOMMU group, and so do not make it unusable.
 const HARMLESS_DRIVERS: [&str; 2] = ["pcieport", "pci-stub"];
 
@@ -36,7 +34,7 @@ impl HostFunction {
         }
         let (vendor, part_id) = (read_id(&path, "vendor")?, read_id(&path, "device")?);
         let part = Identity { name: String::new(), part_id, firmware: [0; 3], numa_node: None };
-        if vendor != MELLANOX || part.product().is_none() {
+        if vendor != Identity::VENDOR_ID || part.product().is_none() {
             let text = format!("PCI device {vendor:04x}:{part_id:04x} is not an mlx5 part");
             return Err(Error::new(ErrorKind::Unsupported, text)
                 .hint("bellpull drives Connect-IB, ConnectX-4 and later, and BlueField"));
@@ -190,10 +188,16 @@ mod tests {
 
     #[test]
     fn each_obstacle_is_named_with_its_remedy() {
-        let dx = (MELLANOX, 0x101d);
+        let dx = (Identity::VENDOR_ID, 0x101d);
         for (id, driver, group, cause, remedy) in [
             ((0x8086, 0x101d), Some("vfio-pci"), Some("7"), "8086:101d is not", "ConnectX-4"),
-            ((MELLANOX, 0x1003), Some("vfio-pci"), Some("7"), "not an mlx5 part", "ConnectX-4"),
+            (
+                (Identity::VENDOR_ID, 0x1003),
+                Some("vfio-pci"),
+                Some("7"),
+                "not an mlx5 part",
+                "ConnectX-4",
+            ),
             (dx, Some("mlx5_core"), None, "no IOMMU", "intel_iommu=on"),
             (dx, Some("mlx5_core"), Some("7"), "still bound to mlx5_core", "driver/unbind"),
             (dx, None, Some("7"), "bound to no driver", "driver_override"),
@@ -208,8 +212,14 @@ mod tests {
     #[test]
     fn a_group_that_is_not_viable_names_the_functions_to_rebind() {
         let root = TempDir::new().unwrap();
-        add(root.path(), CARD, (MELLANOX, 0x101d), Some("vfio-pci"), Some("7"));
-        add(root.path(), "0000:3b:00.1", (MELLANOX, 0x101d), Some("mlx5_core"), Some("7"));
+        add(root.path(), CARD, (Identity::VENDOR_ID, 0x101d), Some("vfio-pci"), Some("7"));
+        add(
+            root.path(),
+            "0000:3b:00.1",
+            (Identity::VENDOR_ID, 0x101d),
+            Some("mlx5_core"),
+            Some("7"),
+        );
         add(root.path(), "0000:3a:00.0", (0x8086, 0x2030), Some("pcieport"), Some("7"));
         let function = HostFunction::find(root.path(), CARD).unwrap();
         assert_eq!((function.part_id, function.numa_node), (0x101d, Some(1)));
