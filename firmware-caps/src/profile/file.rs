@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bellpull_driver::error::{Error, Result};
-use bellpull_driver::format::port_type;
+use bellpull_driver::format::{port_table, port_type};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -18,6 +18,7 @@ const FORMAT: u32 = 1;
 const MAX_FILE_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_BOARD_ID_BYTES: usize = 16;
+const DEFAULT_PKEY: u16 = 0xffff;
 
 type Tables = BTreeMap<String, BTreeMap<String, Spanned<u64>>>;
 
@@ -53,6 +54,8 @@ struct Identity {
     firmware: Spanned<String>,
     board_id: Option<Spanned<String>>,
     link_layer: LinkLayer,
+    issi: Option<Spanned<u32>>,
+    pkeys: Option<Spanned<Vec<u16>>>,
 }
 
 #[derive(Deserialize)]
@@ -88,6 +91,23 @@ impl Source<'_> {
         }
         let problem = format!("{what} must be 1 to {most} ASCII characters, with no spaces");
         Err(self.error(word.span(), problem))
+    }
+
+    fn issi(&self, identity: &Identity) -> Result<u32> {
+        match &identity.issi {
+            Some(issi) if *issi.get_ref() > 1 => Err(self.error(issi.span(), "issi is 0 or 1")),
+            issi => Ok(issi.as_ref().map_or(1, |issi| *issi.get_ref())),
+        }
+    }
+
+    fn pkeys(&self, identity: &Identity) -> Result<Vec<u16>> {
+        let Some(keys) = &identity.pkeys else { return Ok(vec![DEFAULT_PKEY]) };
+        let most = port_table::MIN_PKEY_TABLE_SIZE as usize;
+        let fits = (1..=most).contains(&keys.get_ref().len());
+        if fits && matches!(identity.link_layer, LinkLayer::InfiniBand) {
+            return Ok(keys.get_ref().clone());
+        }
+        Err(self.error(keys.span(), format!("pkeys lists 1 to {most} keys, on InfiniBand only")))
     }
 
     fn firmware(&self, version: &Spanned<String>) -> Result<[u16; 3]> {
@@ -134,6 +154,7 @@ impl Profile {
         let faults = file.faults.iter().map(|fault| {
             fault.get_ref().parse().map_err(|error: Error| source.error(fault.span(), error))
         });
+        let (issi, pkeys) = (source.issi(&file.identity)?, source.pkeys(&file.identity)?);
         let board_id = file.identity.board_id;
         let board_id = board_id.map(|id| source.word(id, "board_id", MAX_BOARD_ID_BYTES));
         let mut profile = Self {
@@ -143,6 +164,8 @@ impl Profile {
             part_id: file.identity.part_id,
             firmware: source.firmware(&file.identity.firmware)?,
             board_id: board_id.transpose()?.unwrap_or_default(),
+            issi,
+            pkeys,
             faults: faults.collect::<Result<_>>()?,
             tables: BTreeMap::new(),
             real: BTreeSet::new(),
@@ -213,6 +236,8 @@ mod tests {
             ("part_id", "part", "line 5: unknown field `part`"),
             ("16.21.1000", "16.21", "line 6: firmware must be"),
             ("\"ethernet\"", "\"roce\"", "line 7: unknown variant `roce`"),
+            ("[identity]", "[identity]\nissi = 2", "line 5: issi is 0 or 1"),
+            ("[identity]", "[identity]\npkeys = [1]", "line 5: pkeys lists 1 to 128 keys"),
             ("real.general", "real.generic", "line 9: there is no table \"generic\""),
             ("log_max_qp = 10", "log_max_qp = -1", "line 9: invalid value"),
             ("log_max_qp = 10", "port_type = 0", "line 9: port_type is already set"),

@@ -13,6 +13,7 @@ use bellpull_driver::format::{Kind, Row, cap_type, cmd_hca_cap, port_type, regis
 pub use fault::Fault;
 
 const BUILT_IN: &[(&str, &str)] = &[
+    ("connect-ib", include_str!("../../profiles/connect-ib.toml")),
     ("connectx-6", include_str!("../../profiles/connectx-6.toml")),
     ("connectx-6-dx", include_str!("../../profiles/connectx-6-dx.toml")),
 ];
@@ -42,6 +43,10 @@ pub struct Profile {
     pub firmware: [u16; 3],
     /// The board id (PSID).
     pub board_id: String,
+    /// The step of the command interface that the firmware speaks: 1, or 0 with SRQs for RMPs.
+    pub issi: u32,
+    /// The partition key table that the subnet manager gave the port.
+    pub pkeys: Vec<u16>,
     /// Faults that the card always has.
     pub faults: Vec<Fault>,
     tables: BTreeMap<u32, Vec<u8>>,

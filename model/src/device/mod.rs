@@ -72,7 +72,7 @@ impl Device {
     ) -> Self {
         Self {
             dma: Dma::new(host),
-            port: Port::new(profile.link_layer(), link.station()),
+            port: Port::new(profile.link_layer(), link.station(), profile.pkeys.clone()),
             firmware: Firmware::new(&profile),
             objects: Objects::new(link.station()),
             queues: Queues::default(),

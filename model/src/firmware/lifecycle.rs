@@ -5,8 +5,6 @@ use bellpull_driver::format::*;
 use super::{Command, Firmware, Outcome, check, require};
 use crate::device::Device;
 
-/// The one step of the command interface that the model speaks.
-const ISSI: u32 = 1;
 const MELLANOX_OUI: u32 = 0x02c9;
 const MELLANOX_PCI_VENDOR: u32 = 0x15b3;
 
@@ -41,20 +39,22 @@ pub(super) fn disable(device: &mut Device, command: &mut Command<'_>) -> Outcome
 
 pub(super) fn query_issi(device: &mut Device, command: &mut Command<'_>) -> Outcome {
     query_issi_out::CURRENT_ISSI.set(command.output, device.firmware.issi);
-    query_issi_out::SUPPORTED_ISSI_DW0.set(command.output, 1u32 << ISSI);
+    query_issi_out::SUPPORTED_ISSI_DW0.set(command.output, 1u32 << device.profile.issi);
     Ok(())
 }
 
 pub(super) fn set_issi(device: &mut Device, command: &mut Command<'_>) -> Outcome {
     only_in(device, Phase::Enabled)?;
-    check(set_issi_in::CURRENT_ISSI.get(command.input) == ISSI, "unsupported ISSI")?;
-    device.firmware.issi = ISSI;
+    let issi = set_issi_in::CURRENT_ISSI.get(command.input);
+    check(issi == device.profile.issi, "unsupported ISSI")?;
+    device.firmware.issi = issi;
     Ok(())
 }
 
 pub(super) fn init(device: &mut Device, _: &mut Command<'_>) -> Outcome {
     only_in(device, Phase::Enabled)?;
-    require(device.firmware.issi == ISSI, cmd_status::BAD_SYS_STATE_ERR, "no ISSI was set")?;
+    let agreed = device.firmware.issi == device.profile.issi;
+    require(agreed, cmd_status::BAD_SYS_STATE_ERR, "no ISSI was set")?;
     let ready = device.firmware.pages.suffice_for_init();
     require(ready, cmd_status::NO_RES_ERR, "the boot and init pages were not given")?;
     device.firmware.phase = Phase::Running;

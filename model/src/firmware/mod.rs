@@ -4,6 +4,7 @@ mod capabilities;
 mod cq;
 mod domains;
 mod eq;
+mod legacy_srq;
 mod lifecycle;
 mod mkey;
 pub(crate) mod objects;
@@ -147,6 +148,10 @@ fn object_handler(opcode: u16) -> Option<Handler> {
         QUERY_RMP => srq::query,
         MODIFY_RMP => srq::modify,
         DESTROY_RMP => srq::destroy,
+        CREATE_SRQ => legacy_srq::create,
+        QUERY_SRQ => legacy_srq::query,
+        ARM_RQ => legacy_srq::arm,
+        DESTROY_SRQ => legacy_srq::destroy,
         CREATE_QP => qp::create,
         QUERY_QP => qp::query,
         DESTROY_QP => qp::destroy,
@@ -176,6 +181,7 @@ impl Device {
             let least = layouts.output.bytes().min(format::mbox_out::BYTES);
             require(command.output.len() >= least, BAD_OUTP_LEN_ERR, "the output is too short")?;
         }
+        legacy_srq::check_issi(self, command.opcode)?;
         self.check_pages(command.opcode)?;
         run(self, command)?;
         self.offer_spare_pages(command.opcode);

@@ -13,7 +13,6 @@ use crate::wire::route::{Framing, Route};
 /// The Ethernet MTU after a reset, as if the host had been set up for jumbo frames.
 const FIRST_MTU: u32 = 9000;
 pub(super) const MAX_MTU: u32 = 10_000;
-const DEFAULT_PKEY: u16 = 0xffff;
 const FULL_MEMBER: u16 = 0x8000;
 const SUBNET_PREFIX: u128 = 0xfe80 << 112;
 /// The DSCP is the top of the traffic class, above the two ECN bits.
@@ -53,7 +52,7 @@ pub(super) fn set_mac(bytes: &mut [u8], high: Field, low: Field, [a, b, rest @ .
 }
 
 impl Port {
-    pub fn new(link_layer: LinkLayer, station: Station) -> Self {
+    pub fn new(link_layer: LinkLayer, station: Station, pkeys: Vec<u16>) -> Self {
         use nic_vport_context::*;
         let mut vport = [0; BYTES];
         MTU.set(&mut vport, FIRST_MTU);
@@ -72,14 +71,14 @@ impl Port {
             mtu: FIRST_MTU,
             vport,
             addresses: BTreeMap::from([(0, own)]),
-            pkeys: vec![DEFAULT_PKEY],
+            pkeys,
         }
     }
 
     /// Undoes what a driver set. The cable and the subnet manager's work stay.
     pub fn reset(&mut self) {
         let pkeys = std::mem::take(&mut self.pkeys);
-        *self = Self { cable: self.cable, pkeys, ..Self::new(self.link_layer, self.station) };
+        *self = Self { cable: self.cable, ..Self::new(self.link_layer, self.station, pkeys) };
     }
 
     pub fn is_ethernet(&self) -> bool {
