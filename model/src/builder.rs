@@ -19,13 +19,13 @@ pub struct Builder {
     address: Option<IpAddr>,
     faults: Vec<Fault>,
     pcap: Option<PathBuf>,
-    observer: Option<Box<dyn Observer>>,
+    observers: Vec<Box<dyn Observer>>,
 }
 
 impl Builder {
     pub(crate) fn new(profile: Profile) -> Self {
         let faults = profile.faults.clone();
-        Self { profile, wire: Wire::Udp, address: None, faults, pcap: None, observer: None }
+        Self { profile, wire: Wire::Udp, address: None, faults, pcap: None, observers: Vec::new() }
     }
 
     /// What the card is cabled to: [`Wire::Udp`], which is the default, or a `&Fabric`.
@@ -54,9 +54,10 @@ impl Builder {
         Self { pcap: Some(path.into()), ..self }
     }
 
-    /// Shows every command and work request to `observer`.
-    pub fn observer(self, observer: impl Observer + 'static) -> Self {
-        Self { observer: Some(Box::new(observer)), ..self }
+    /// Shows every command and work request to `observer`, after any earlier ones.
+    pub fn observer(mut self, observer: impl Observer + 'static) -> Self {
+        self.observers.push(Box::new(observer));
+        self
     }
 
     /// Makes a card inside this process.
@@ -71,7 +72,7 @@ impl Builder {
         if let Some(path) = &self.pcap {
             link.capture_to(path, link_layer)?;
         }
-        let mut device = Device::new(self.profile, host, link, self.observer);
+        let mut device = Device::new(self.profile, host, link, self.observers);
         self.faults.into_iter().for_each(|fault| device.inject(fault));
         Ok(device)
     }

@@ -12,8 +12,12 @@ mod embedded;
 mod firmware;
 mod host;
 mod queues;
+<<<<<<< Updated upstream
 #[cfg(feature = "serve")]
 mod serve;
+=======
+mod record;
+>>>>>>> Stashed changes
 mod stock;
 mod transport;
 mod wire;
@@ -29,6 +33,7 @@ pub use {
     embedded::Model,
     firmware::objects::Kind,
     host::{DmaFault, Host},
+    record::Record,
     wire::{Fabric, Station, Wire},
 };
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use bellpull_driver::card::LinkLayer;
 use bellpull_driver::error::{Error, ErrorKind, Result};
 use bellpull_driver::format::{Command, mbox_in};
-use bellpull_model::{Fault, Model, Observer, Profile, Server, Station};
+use bellpull_model::{Fault, Model, Observer, Profile, Record, Server, Station};
 use nix::sys::signal::{SigSet, Signal};
 use serde_json::{Value, json};
 
@@ -45,6 +45,9 @@ struct Serve {
     /// Record what the first card sends in FILE, and what card N sends in FILE.N
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+    /// Write every command and work request to FILE, field by field
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// Name each command that a card refuses, and why, on standard error
     #[arg(long)]
     verbose: bool,
@@ -124,10 +127,14 @@ fn serve(options: &Serve, json: bool) -> Result<()> {
         return Err(Error::new(ErrorKind::InvalidInput, text));
     }
     let profile = Profile::load(&options.profile)?;
+    let record = options.record.as_deref().map(Record::new);
     let cards = options.socket.iter().enumerate().map(|(card, socket)| {
         let mut builder = Model::builder(profile.clone()).faults(options.fault.iter().cloned());
         if let Some(path) = &options.pcap {
             builder = builder.pcap(pcap_of(card, path));
+        }
+        if let Some(record) = &record {
+            builder = builder.observer(record.card(card));
         }
         if options.verbose {
             builder = builder.observer(Refusals { card });
@@ -140,6 +147,7 @@ fn serve(options: &Serve, json: bool) -> Result<()> {
     let failed = |errno: nix::Error| Error::io("waiting for a signal", &errno.into());
     stop.thread_block().map_err(failed)?;
     let server = Server::start(cards.collect())?;
+    record.as_ref().map_or(Ok(()), Record::start)?;
     announce(&profile, options.socket.iter().zip(server.stations()), json)?;
     SigSet::wait(&stop).map(drop).map_err(failed)
 }

@@ -176,7 +176,7 @@ impl Device {
             self.statistics.commands_refused += 1;
             self.statistics.last_refusal = Some(refusal.reason);
         }
-        if let Some(observer) = &mut self.observer {
+        for observer in &mut self.observers {
             observer.command(input, output, refusal.map(|refusal| refusal.reason));
         }
     }

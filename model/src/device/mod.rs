@@ -44,7 +44,7 @@ pub struct Device {
     pub(crate) scheduler: Scheduler,
     pub(crate) stock: Stock,
     pub(crate) statistics: Statistics,
-    pub(crate) observer: Option<Box<dyn Observer>>,
+    pub(crate) observers: Vec<Box<dyn Observer>>,
     /// The card's clock in nanoseconds, as read at the start of this turn or register write.
     pub(crate) now: u64,
     /// The packet being built.
@@ -68,7 +68,7 @@ impl Device {
         profile: Profile,
         host: Box<dyn Host>,
         link: Link,
-        observer: Option<Box<dyn Observer>>,
+        observers: Vec<Box<dyn Observer>>,
     ) -> Self {
         Self {
             dma: Dma::new(host),
@@ -80,7 +80,7 @@ impl Device {
             scheduler: Scheduler::default(),
             stock: Stock::default(),
             statistics: Statistics::default(),
-            observer,
+            observers,
             now: link.now(),
             outgoing: Box::new([0; MAX_PACKET]),
             incoming: Some(Box::new([0; MAX_PACKET])),

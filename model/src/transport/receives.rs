@@ -47,7 +47,7 @@ impl Device {
             *limit = 0;
             self.queue_event(event_type::SRQ_RQ_LIMIT, srqn);
         }
-        if let Some(observer) = &mut self.observer {
+        for observer in &mut self.observers {
             observer.recv_wqe(qp.number, wqe.bytes());
         }
         Ok(true)

@@ -162,7 +162,7 @@ impl Device {
         if read.is_ok() && qp.requester.is_fenced(flags) {
             return false;
         }
-        if let Some(observer) = self.observer.as_mut().filter(|_| read.is_ok()) {
+        for observer in self.observers.iter_mut().filter(|_| read.is_ok()) {
             observer.send_wqe(qp.number, &wqe.bytes[..wqe.len()]);
         }
         let outcome = read.and_then(|()| self.start_request(qp, wqe));

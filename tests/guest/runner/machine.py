@@ -35,6 +35,8 @@ def server_command(options: Options, bellpull: Path) -> list[str | Path]:
     command += [f"--fault={fault}" for fault in options.fault]
     if options.pcap:
         command.append(f"--pcap={options.pcap}")
+    if options.record:
+        command.append(f"--record={options.record}")
     if options.verbose:
         command.append("--verbose")
     return command

@@ -21,6 +21,7 @@ class Options:
     user: bool
     out: Path | None
     pcap: Path | None
+    record: Path | None
     console: Path | None
     cpus: int
     memory: int
@@ -74,6 +75,7 @@ def parse(arguments: list[str]) -> Options:
     add("--user", action="store_true", help="run COMMAND as nobody, not as root")
     add("--out", type=folder, metavar="DIR", help="a host folder that the guest may write: $OUT")
     add("--pcap", type=new_file, metavar="FILE", help="record what the cards send")
+    add("--record", type=new_file, metavar="FILE", help="decode every command and work request")
     add("--console", type=new_file, metavar="FILE", help="keep the kernel's console")
     add("--cpus", type=whole_number(1, 8), default=2, metavar="N", help="virtual CPUs (2)")
     add("--memory", type=whole_number(512, 65536), default=2048, metavar="MIB", help="RAM (2048)")
@@ -84,6 +86,6 @@ def parse(arguments: list[str]) -> Options:
     options = Options(command=arguments[split + 1 :], **vars(parser.parse_args(arguments[:split])))
     if not options.command:
         parser.error("no command: give it after --")
-    if options.cards == 0 and (options.fault or options.pcap):
-        parser.error("--fault and --pcap need a card")
+    if options.cards == 0 and (options.fault or options.pcap or options.record):
+        parser.error("--fault, --pcap and --record need a card")
     return options
