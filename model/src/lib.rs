@@ -12,12 +12,9 @@ mod embedded;
 mod firmware;
 mod host;
 mod queues;
-<<<<<<< Updated upstream
+mod record;
 #[cfg(feature = "serve")]
 mod serve;
-=======
-mod record;
->>>>>>> Stashed changes
 mod stock;
 mod transport;
 mod wire;
