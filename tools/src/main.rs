@@ -1,21 +1,46 @@
-//! The bellpull command.
+//! The `bellpull` command.
 
 mod model;
+mod outcome;
+mod perf;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
-/// Messages over ConnectX cards, with no kernel on the data path
+/// Messages over ConnectX cards, with no kernel on the data path.
+///
+/// Exits with 0 for success, 1 for a failed run or check, and 2 for bad usage or input.
 #[derive(Parser)]
 #[command(name = "bellpull", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print one JSON object on standard output
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
 enum Command {
+    Perf(perf::Args),
     /// The software ConnectX
     Model(model::Args),
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
-        Command::Model(args) => model::run(args),
-    }
+    let Cli { command, json } = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") {
+            let text = error.to_string();
+            let first = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+            outcome::print(serde_json::json!({ "error": first }));
+        }
+        error.exit()
+    });
+    let outcome = match command {
+        Command::Perf(args) => perf::run(&args, json),
+        Command::Model(args) => model::run(&args, json),
+    };
+    outcome.map_or_else(|failure| failure.report(json), |()| ExitCode::SUCCESS)
 }

@@ -1,8 +1,6 @@
 //! `bellpull model`: the software ConnectX, for virtual machines.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use bellpull_driver::card::LinkLayer;
 use bellpull_driver::error::{Error, ErrorKind, Result};
@@ -11,15 +9,14 @@ use bellpull_model::{Fault, Model, Observer, Profile, Record, Server, Station};
 use nix::sys::signal::{SigSet, Signal};
 use serde_json::{Value, json};
 
+use crate::outcome::{self, note, plain, print};
+
 const MAX_CARDS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
-    /// Print one JSON object
-    #[arg(long, global = true)]
-    json: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -53,30 +50,11 @@ struct Serve {
     verbose: bool,
 }
 
-pub fn run(args: Args) -> ExitCode {
-    let outcome = match &args.action {
-        Action::List => list(args.json),
-        Action::Serve(options) => serve(options, args.json),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("bellpull: {error}");
-    if args.json {
-        _ = print(json!({ "error": error.to_string() }));
-    }
-    match error.kind() {
-        ErrorKind::InvalidInput | ErrorKind::NotFound => ExitCode::from(2),
-        _ => ExitCode::FAILURE,
-    }
-}
-
-/// A reader that has seen enough is no failure.
-fn print(line: impl std::fmt::Display) -> Result<()> {
-    match writeln!(std::io::stdout(), "{line}") {
-        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Error::io("writing to standard output", &cause))
-        }
-        _ => Ok(()),
-    }
+pub fn run(args: &Args, json: bool) -> outcome::Result<()> {
+    Ok(match &args.action {
+        Action::List => list(json),
+        Action::Serve(options) => serve(options, json),
+    }?)
 }
 
 fn describe(profile: &Profile) -> Value {
@@ -95,12 +73,14 @@ fn describe(profile: &Profile) -> Value {
 fn list(json: bool) -> Result<()> {
     let profiles = Profile::names().map(Profile::load).collect::<Result<Vec<_>>>()?;
     if json {
-        return print(json!({ "profiles": profiles.iter().map(describe).collect::<Vec<_>>() }));
+        print(json!({ "profiles": profiles.iter().map(describe).collect::<Vec<_>>() }));
+        return Ok(());
     }
     let width = profiles.iter().map(|profile| profile.name.len()).max().unwrap_or(0);
-    profiles
-        .iter()
-        .try_for_each(|each| print(format!("{:width$}  {}", each.name, each.description)))
+    for each in &profiles {
+        print(format_args!("{:width$}  {}", each.name, each.description));
+    }
+    Ok(())
 }
 
 struct Refusals {
@@ -112,7 +92,7 @@ impl Observer for Refusals {
         let Some(reason) = refusal else { return };
         let opcode = mbox_in::OPCODE.get(input) as u16;
         let name = Command::find(opcode).map_or(format!("{opcode:#x}"), |known| known.name.into());
-        _ = writeln!(std::io::stderr(), "card {}: {name} refused: {reason}", self.card);
+        note(format_args!("card {}: {name} refused: {reason}", self.card));
     }
 }
 
@@ -148,19 +128,19 @@ fn serve(options: &Serve, json: bool) -> Result<()> {
     stop.thread_block().map_err(failed)?;
     let server = Server::start(cards.collect())?;
     record.as_ref().map_or(Ok(()), Record::start)?;
-    announce(&profile, options.socket.iter().zip(server.stations()), json)?;
+    announce(&profile, options.socket.iter().zip(server.stations()), json);
     SigSet::wait(&stop).map(drop).map_err(failed)
 }
 
 /// Once this is printed, a client can connect.
 fn announce<'a>(
     profile: &Profile,
-    mut cards: impl Iterator<Item = (&'a PathBuf, &'a Station)>,
+    cards: impl Iterator<Item = (&'a PathBuf, &'a Station)>,
     json: bool,
-) -> Result<()> {
+) {
     if !json {
-        let name = profile.name.escape_debug();
-        return cards.try_for_each(|(socket, _)| print(format!("a model {name} at {socket:?}")));
+        let name = plain(&profile.name);
+        return cards.for_each(|(socket, _)| print(format!("a model {name} at {socket:?}")));
     }
     let card = |(socket, station): (&PathBuf, &Station)| {
         json!({

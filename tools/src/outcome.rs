@@ -1,0 +1,66 @@
+//! How a command ends: its output, and the exit status.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use bellpull::ErrorKind;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// Why a command did not succeed.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub text: String,
+    /// Bad usage or input (status 2), not a failed run (status 1).
+    pub is_usage: bool,
+}
+
+impl Failure {
+    pub fn run(text: impl Display) -> Self {
+        Self { text: text.to_string(), is_usage: false }
+    }
+
+    pub fn usage(text: impl Display) -> Self {
+        Self { text: text.to_string(), is_usage: true }
+    }
+
+    /// Tells of it on standard error and, for `--json`, as the one object on standard output.
+    pub fn report(&self, json: bool) -> ExitCode {
+        note(format_args!("error: {}", plain(&self.text)));
+        if json {
+            print(serde_json::json!({ "error": self.text }));
+        }
+        ExitCode::from(if self.is_usage { 2 } else { 1 })
+    }
+}
+
+impl From<bellpull::Error> for Failure {
+    fn from(error: bellpull::Error) -> Self {
+        let is_usage = matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound);
+        Self { text: error.to_string(), is_usage }
+    }
+}
+
+impl From<bellpull::Failure> for Failure {
+    fn from(failure: bellpull::Failure) -> Self {
+        Self::run(failure)
+    }
+}
+
+/// A line on standard output. A reader that has gone away is no reason to panic.
+pub fn print(line: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// A line on standard error.
+pub fn note(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// Text from a user, a peer or a card, with nothing in it that a terminal would obey.
+pub fn plain(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}

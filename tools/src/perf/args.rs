@@ -1,0 +1,188 @@
+//! The command line of `perf`.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+/// The longest message, and the most iterations and requests in flight.
+pub const MAX_SIZE: u64 = 64 << 30;
+pub const MAX_ITERS: u64 = 1 << 40;
+pub const MAX_WINDOW: u64 = 4096;
+
+/// Measures latency and bandwidth between two processes.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// What to measure: tagged or active messages, in a ping-pong or a stream
+    #[arg(long, value_enum, default_value_t = Test::TagLat)]
+    pub test: Test,
+
+    /// Bytes in a message, such as 8, 4K or 1GiB; repeatable [default: a sweep from 8 to 1M]
+    #[arg(long, value_name = "BYTES", value_parser = size, allow_hyphen_values = true)]
+    pub size: Vec<u64>,
+
+    /// Messages for each size [default: as many as take about 0.3 s]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_ITERS))]
+    pub iters: Option<u64>,
+
+    /// Check every byte of the timed messages too. The warm-up is always checked
+    #[arg(long)]
+    pub verify: bool,
+
+    /// The kind of queue
+    #[arg(long, value_enum, default_value_t = Transport::Auto)]
+    pub transport: Transport,
+
+    /// mlx5_0[:PORT], vfio:0000:3b:00.0, model:PROFILE or model:FILE.toml [default: the first
+    /// active card, or the model if there is no card]
+    #[arg(long, value_name = "DEVICE")]
+    pub device: Option<String>,
+
+    /// The device of the side that perf starts itself [default: the same]
+    #[arg(long, value_name = "DEVICE", conflicts_with_all = ["listen", "connect"])]
+    pub peer_device: Option<String>,
+
+    /// A fault for models: drop=P, duplicate=P, reorder=P, corrupt=P, seed=N, blackhole,
+    /// refuse=COMMAND or hang=COMMAND; repeatable
+    #[arg(long)]
+    pub fault: Vec<String>,
+
+    /// Write the packets that this side's model sends to a pcap file
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+
+    /// Where the buffers come from
+    #[arg(long, value_enum, default_value_t = Memory::Heap)]
+    pub memory: Memory,
+
+    /// Messages in flight in a stream; fewer if they would take over 256 MiB
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u64).range(1..=MAX_WINDOW))]
+    pub window: u64,
+
+    /// Pin this side to processor A, and the side that perf starts to B
+    #[arg(long, value_name = "A,B", value_parser = cpus)]
+    pub cpus: Option<Cpus>,
+
+    /// Serve one run of `perf --connect`, which chooses the test
+    #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
+    pub listen: Option<String>,
+
+    /// Run against `perf --listen`
+    #[arg(long, value_name = "ADDR")]
+    pub connect: Option<String>,
+
+    /// This side's address on the fabric: picks the GID, or sets it on VFIO and the model
+    #[arg(long, value_name = "IP")]
+    pub address: Option<IpAddr>,
+
+    /// Seconds to wait for a connection or a message; more is allowed for large ones
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    pub timeout: Duration,
+
+    /// With --connect: be the side that perf started, and do as told
+    #[arg(long, hide = true, requires = "connect")]
+    pub follow: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[value(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Test {
+    TagLat,
+    TagBw,
+    AmLat,
+    AmBw,
+}
+
+impl Test {
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::AmLat | Self::AmBw)
+    }
+
+    pub fn is_stream(self) -> bool {
+        matches!(self, Self::TagBw | Self::AmBw)
+    }
+
+    /// The ping-pong with the same kind of message.
+    pub fn ping_pong(self) -> Self {
+        if self.is_active() { Self::AmLat } else { Self::TagLat }
+    }
+
+    pub fn name(self) -> String {
+        self.to_possible_value().map_or_else(String::new, |value| value.get_name().into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Transport {
+    Auto,
+    Rc,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Memory {
+    /// Vectors, registered when first needed
+    Heap,
+    /// The context's own, on huge pages near the card
+    Pool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cpus {
+    pub ours: usize,
+    pub theirs: Option<usize>,
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let text = text.trim();
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit: Option<u64> = match unit.trim().to_ascii_lowercase().as_str() {
+        "" | "b" => Some(1),
+        "k" | "kib" => Some(1 << 10),
+        "m" | "mib" => Some(1 << 20),
+        "g" | "gib" => Some(1 << 30),
+        "kb" => Some(1_000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        _ => None,
+    };
+    let Some(unit) = unit.filter(|_| !digits.is_empty()) else {
+        return Err(
+            "a size is a whole number of bytes, with K, M or G (powers of 1024) or kB, MB or GB"
+                .into(),
+        );
+    };
+    let bytes = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(unit));
+    bytes.filter(|&bytes| bytes <= MAX_SIZE).ok_or_else(|| "a message has at most 64 GiB".into())
+}
+
+fn cpus(text: &str) -> Result<Cpus, String> {
+    let number = |text: &str| {
+        text.trim().parse().map_err(|_| "write one or two processor numbers, as in 0,1".to_string())
+    };
+    Ok(match text.split_once(',') {
+        Some((ours, theirs)) => Cpus { ours: number(ours)?, theirs: Some(number(theirs)?) },
+        None => Cpus { ours: number(text)?, theirs: None },
+    })
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|seconds| (0.01..=86_400.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "write a number of seconds from 0.01 to 86400".into())
+}
+
+#[test]
+fn sizes_take_binary_and_decimal_units_and_nothing_doubtful() {
+    let good =
+        ["0", "8", "4K", "4 KiB", "2m", "5G", "3kB", "64GiB"].map(|text| size(text).unwrap());
+    assert_eq!(good, [0, 8, 4096, 4096, 2 << 20, 5 << 30, 3000, 64 << 30]);
+    for bad in ["", "-1", "K", "1.5M", "1,024", "8 bits", "65G", "99999999999999999999"] {
+        assert!(size(bad).is_err(), "{bad}");
+    }
+}

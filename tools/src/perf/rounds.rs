@@ -1,0 +1,177 @@
+//! What each side does: warm up, choose a count, and time it.
+
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::args::Args;
+use super::report::{Latency, Report, Row};
+use super::session::{Order, Round, Session};
+use super::traffic::{Buffers, Traffic};
+use crate::outcome::{Failure, Result};
+
+const SWEEP: [u64; 8] = [8, 64, 512, 4 << 10, 8 << 10, 32 << 10, 256 << 10, 1 << 20];
+/// A warm-up doubles its rounds until one takes this long.
+const WARM_UP: Duration = Duration::from_millis(20);
+/// How long a size is measured for, if no count is given.
+const MEASURE: Duration = Duration::from_millis(300);
+/// The most that a stream has in flight, unless one message is longer.
+const STREAM_BYTES: u64 = 256 << 20;
+/// The steps of the progress bar for one size.
+const STEPS: u64 = 50;
+
+pub fn sizes(args: &Args) -> &[u64] {
+    if args.size.is_empty() { &SWEEP } else { &args.size }
+}
+
+/// Does as the leader says, and returns its report.
+pub fn follow(session: &mut Session) -> Result<Report> {
+    let (mut buffers, device) =
+        (Buffers::default(), session.worker.context().device().name().to_owned());
+    session.tell(&device)?;
+    loop {
+        let round = match session.hear()? {
+            Order::Run(round) => round,
+            Order::Finish(report) => return Ok(report),
+        };
+        session.expect_bytes(round.size.saturating_mul(round.window));
+        let mut traffic = Traffic::new(session, &mut buffers, round, false)?;
+        traffic.session.tell(&())?;
+        for _ in 0..round.count {
+            traffic.receive()?;
+            if !round.test.is_stream() {
+                traffic.send()?;
+            }
+        }
+        traffic.drain()?;
+        session.tell(&())?;
+        // The leader may be preparing buffers of any size.
+        session.expect_bytes(STREAM_BYTES.max(round.size));
+    }
+}
+
+pub fn lead(session: &mut Session, args: &Args) -> Result<Report> {
+    let peer_device: String = session.hear()?;
+    let style = ProgressStyle::with_template("{msg:>22} [{wide_bar}] {percent:>3}%")
+        .map_err(Failure::run)?;
+    let bar =
+        ProgressBar::new(sizes(args).len() as u64 * STEPS).with_style(style.progress_chars("=> "));
+    let mut leader = Leader {
+        session,
+        buffers: Buffers::default(),
+        bar: bar.with_finish(indicatif::ProgressFinish::AndClear),
+    };
+    let results =
+        sizes(args).iter().map(|&size| leader.measure(args, size)).collect::<Result<Vec<_>>>()?;
+    drop(leader);
+    let report = Report::new(args, session.worker.context().device(), peer_device, results);
+    session.tell(&Order::Finish(report.clone()))?;
+    Ok(report)
+}
+
+struct Leader<'a> {
+    session: &'a mut Session,
+    buffers: Buffers,
+    bar: ProgressBar,
+}
+
+/// What a round took: in all, and for each round trip of a ping-pong.
+struct Timing {
+    elapsed: Duration,
+    round_trips: Histogram<u64>,
+}
+
+impl Leader<'_> {
+    fn measure(&mut self, args: &Args, size: u64) -> Result<Row> {
+        self.bar.set_message(format!("{}, {size} bytes", args.test.name()));
+        let window = if args.test.is_stream() {
+            args.window.min(STREAM_BYTES / size.max(1)).max(1)
+        } else {
+            1
+        };
+        let round = Round {
+            test: args.test,
+            size,
+            count: window,
+            window,
+            memory: args.memory,
+            verify: true,
+        };
+        let (warm, timing) = self.warm_up(round)?;
+        let fitting = (warm as f64 * MEASURE.div_duration_f64(timing.elapsed)) as u64;
+        let count = args.iters.unwrap_or(fitting.clamp(window.max(10), 10_000_000));
+
+        // A stream has no round trips of its own, so its latency is that of a ping-pong beside it.
+        let ping_pong = Round {
+            test: args.test.ping_pong(),
+            count: 1,
+            window: 1,
+            verify: args.verify,
+            ..round
+        };
+        let beside = args.test.is_stream().then(|| self.warm_up(ping_pong)).transpose()?;
+        let timing = self.run(Round { count, verify: args.verify, ..round }, STEPS)?;
+        let round_trips = beside.map_or(timing.round_trips, |(_, beside)| beside.round_trips);
+
+        let messages = if args.test.is_stream() { count } else { 2 * count };
+        let msg_per_s = messages as f64 / timing.elapsed.as_secs_f64();
+        let gb_per_s = msg_per_s * size as f64 / 1e9;
+        Ok(Row {
+            size,
+            iters: count,
+            latency_ns: Latency::halves_of(&round_trips),
+            msg_per_s,
+            gb_per_s,
+        })
+    }
+
+    /// Returns the count and the timing of its last round.
+    fn warm_up(&mut self, mut round: Round) -> Result<(u64, Timing)> {
+        // The first round registers the buffers, so its time says little, unless they are huge.
+        let mut timing = self.run(round, 0)?;
+        if timing.elapsed < MEASURE {
+            timing = self.run(round, 0)?;
+        }
+        while timing.elapsed < WARM_UP {
+            round.count *= 2;
+            timing = self.run(round, 0)?;
+        }
+        Ok((round.count, timing))
+    }
+
+    /// Runs a round, and moves the bar by `steps` on the way.
+    fn run(&mut self, round: Round, steps: u64) -> Result<Timing> {
+        self.session.expect_bytes(round.size * round.window);
+        self.session.tell(&Order::Run(round))?;
+        let mut traffic = Traffic::new(self.session, &mut self.buffers, round, true)?;
+        let mut round_trips = Histogram::new_with_bounds(1, 1 << 44, 3).map_err(Failure::run)?;
+        traffic.session.hear::<()>()?;
+
+        let (start, mut drawing) = (Instant::now(), Duration::ZERO);
+        let parts = steps.max(1);
+        for part in 0..parts {
+            let mut last = Instant::now();
+            for _ in round.count * part / parts..round.count * (part + 1) / parts {
+                traffic.send()?;
+                if !round.test.is_stream() {
+                    traffic.receive()?;
+                    let now = Instant::now();
+                    round_trips.saturating_record((now - last).as_nanos() as u64);
+                    last = now;
+                }
+            }
+            self.bar.inc(steps.min(1));
+            // A stream goes on while the bar is drawn; a ping-pong stands still.
+            drawing += if round.test.is_stream() { Duration::ZERO } else { last.elapsed() };
+        }
+        let ping_pong_end = Instant::now();
+        traffic.drain()?;
+        self.session.hear::<()>()?;
+        let end = if round.test.is_stream() { Instant::now() } else { ping_pong_end };
+        Ok(Timing {
+            elapsed: (end - start).saturating_sub(drawing).max(Duration::from_nanos(1)),
+            round_trips,
+        })
+    }
+}

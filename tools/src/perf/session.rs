@@ -1,0 +1,152 @@
+//! The connection between the two sides, and the orders that go over it. One side leads: it sends
+//! each round's terms, and the other does its half.
+
+use std::time::{Duration, Instant};
+
+use bellpull::{Buffer, Completion, Endpoint, ErrorKind, Match, Request, Worker};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::args::{Memory, Test};
+use super::report::Report;
+use crate::outcome::{Failure, Result};
+
+/// The tags. Only `DATA` is measured. Receives match on the `KIND` bits alone and then check the
+/// rest, so that a damaged tag is reported at once, not waited for.
+pub const DATA: u64 = 0;
+const ORDER: u64 = 1;
+const COMPLAINT: u64 = 2;
+const KIND: u64 = 3;
+/// The longest order.
+const MAX_ORDER: usize = 1 << 20;
+/// How often a wait looks whether the other side still lives.
+pub const GLANCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Round {
+    pub test: Test,
+    pub size: u64,
+    pub count: u64,
+    pub window: u64,
+    pub memory: Memory,
+    pub verify: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Run(Round),
+    Finish(Report),
+}
+
+pub fn of_kind(tag: u64, peer: Endpoint) -> Match {
+    Match::tag(tag).mask(KIND).source(peer)
+}
+
+/// Says what has become of the other side, if that is known without the fabric.
+pub type Watch = Box<dyn FnMut() -> Option<Failure>>;
+
+pub struct Session {
+    pub worker: Worker,
+    pub peer: Endpoint,
+    timeout: Duration,
+    /// How long a wait may take, at the size in hand.
+    patience: Duration,
+    watch: Watch,
+}
+
+impl Session {
+    pub fn new(worker: Worker, peer: Endpoint, timeout: Duration, watch: Watch) -> Self {
+        Self { worker, peer, timeout, patience: timeout, watch }
+    }
+
+    /// Allows for moving, or preparing, this many bytes at 10 MB/s.
+    pub fn expect_bytes(&mut self, bytes: u64) {
+        self.patience = self.timeout + Duration::from_micros(bytes / 10);
+    }
+
+    /// Repeats `attempt`, which waits for a glance, until it gives something.
+    #[inline]
+    pub fn persist<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Worker) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut since = None;
+        loop {
+            if let Some(value) = attempt(&mut self.worker)? {
+                return Ok(value);
+            }
+            if let Some(failure) = (self.watch)() {
+                return Err(failure);
+            }
+            if self.worker.state(self.peer)? == bellpull::State::Closed {
+                return Err(Failure::run("the other side closed the connection"));
+            }
+            if since.get_or_insert_with(Instant::now).elapsed() >= self.patience {
+                let seconds = self.patience.as_secs_f32();
+                return Err(Failure::run(format_args!(
+                    "timed out: nothing came from the other side for {seconds:.1} s"
+                )));
+            }
+        }
+    }
+
+    #[inline]
+    pub fn wait(&mut self, mut request: Request) -> Result<Completion> {
+        self.persist(|worker| match worker.wait(&mut request, GLANCE) {
+            Ok(completion) if completion.tag() & !KIND != 0 => Err(Failure::run(format_args!(
+                "verification failed: a message has the tag {:#x}",
+                completion.tag()
+            ))),
+            Ok(completion) => Ok(Some(completion)),
+            Err(failure) if failure.kind() != ErrorKind::TimedOut => Err(failure.into()),
+            Err(_) => Ok(None),
+        })
+    }
+
+    /// Sends a value, with a checksum: a card that damages data must not change the terms.
+    pub fn tell(&mut self, value: &impl Serialize) -> Result<()> {
+        let mut bytes = serde_json::to_vec(value).map_err(Failure::run)?;
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        Ok(self.worker.send(self.peer, ORDER, &bytes)?)
+    }
+
+    pub fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let request = self.worker.recv(of_kind(ORDER, self.peer), Buffer::new(MAX_ORDER));
+        match self.wait(request)?.bytes().split_last_chunk() {
+            Some((json, &sum)) if crc32fast::hash(json) == u32::from_le_bytes(sum) => {
+                serde_json::from_slice(json).map_err(|error| {
+                    Failure::run(format_args!(
+                        "the other side is not this version of perf: {error}"
+                    ))
+                })
+            }
+            _ => Err(Failure::run(
+                "verification failed: a message between the two sides of perf came damaged",
+            )),
+        }
+    }
+
+    /// Closes. After a failure, the side that met it first tells the other.
+    pub fn end<T>(mut self, outcome: Result<T>) -> Result<T> {
+        let failure = match outcome {
+            Ok(value) => return Ok(self.worker.close(self.peer).map(|()| value)?),
+            Err(failure) => failure,
+        };
+        self.worker.progress();
+        if let Some(message) = self.worker.probe(COMPLAINT) {
+            let mut request = self.worker.recv_message(message, Buffer::new(4096));
+            if let Ok(complaint) = self.worker.wait(&mut request, GLANCE) {
+                return Err(Failure::run(format_args!(
+                    "the other side: {}",
+                    String::from_utf8_lossy(complaint.bytes())
+                )));
+            }
+        }
+        let _ = self.worker.send(
+            self.peer,
+            COMPLAINT,
+            &failure.text.as_bytes()[..failure.text.len().min(4096)],
+        );
+        Err((self.watch)().unwrap_or(Failure::run(failure.text)))
+    }
+}

@@ -1,0 +1,228 @@
+//! The measured messages of one round, as either side sends and receives them.
+
+use std::collections::VecDeque;
+
+use bellpull::{Buffer, Message, Request};
+
+use super::args::{MAX_ITERS, MAX_SIZE, MAX_WINDOW, Memory};
+use super::pattern;
+use super::session::{DATA, GLANCE, Round, Session, of_kind};
+use crate::outcome::{Failure, Result};
+
+/// Buffers of one size. They are kept from round to round, so that only the warm-up registers.
+#[derive(Default)]
+pub struct Buffers {
+    size: usize,
+    outgoing: Vec<Buffer>,
+    incoming: Vec<Buffer>,
+}
+
+impl Buffers {
+    /// Makes sure of enough buffers for each direction.
+    fn provide(
+        &mut self,
+        session: &Session,
+        round: &Round,
+        outgoing: usize,
+        incoming: usize,
+    ) -> Result<()> {
+        let size = round.size as usize;
+        if self.size != size {
+            *self = Self { size, ..Self::default() };
+        }
+        let missing = outgoing.saturating_sub(self.outgoing.len())
+            + incoming.saturating_sub(self.incoming.len());
+        check_memory(missing as u64 * round.size)?;
+        for (buffers, count) in [(&mut self.outgoing, outgoing), (&mut self.incoming, incoming)] {
+            while buffers.len() < count {
+                buffers.push(match round.memory {
+                    // Not zeros, which would all be the kernel's one shared page.
+                    Memory::Heap => vec![1; size].into(),
+                    Memory::Pool => session.worker.context().alloc(size)?,
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Refuses what would end with the kernel killing something.
+pub fn check_memory(bytes: u64) -> Result<()> {
+    let info = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
+    match line.and_then(|line| line.trim_end_matches("kB").trim().parse::<u64>().ok()) {
+        Some(kib) if bytes > kib << 10 => Err(Failure::usage(format_args!(
+            "the buffers for this size need {} MiB, and this host has {} MiB available",
+            bytes >> 20,
+            kib >> 10
+        ))),
+        _ => Ok(()),
+    }
+}
+
+pub struct Traffic<'a> {
+    pub session: &'a mut Session,
+    buffers: &'a mut Buffers,
+    round: Round,
+    /// Messages this short are sent from a slice.
+    is_short: bool,
+    sent: u64,
+    received: u64,
+    /// Receives of tagged messages that are still to be posted.
+    unposted: u64,
+    sends: VecDeque<Request>,
+    receives: VecDeque<Request>,
+    /// Large active messages that wait for a buffer.
+    kept: VecDeque<Message>,
+    /// Small active messages that a handler has dealt with, and `receive` has not counted.
+    handled: u64,
+}
+
+impl<'a> Traffic<'a> {
+    /// Gets ready for a round, with the first receives posted.
+    pub fn new(
+        session: &'a mut Session,
+        buffers: &'a mut Buffers,
+        round: Round,
+        leads: bool,
+    ) -> Result<Self> {
+        if round.size > MAX_SIZE
+            || round.count > MAX_ITERS
+            || !(1..=MAX_WINDOW).contains(&round.window)
+        {
+            return Err(Failure::run("the other side asked for a round that is over the limits"));
+        }
+        let window = round.window as usize;
+        let (outgoing, incoming) = match (round.test.is_stream(), leads) {
+            (false, _) => (1, 1),
+            (true, true) => (window, 0),
+            (true, false) => (0, window),
+        };
+        buffers.provide(session, &round, outgoing, incoming)?;
+        let mut traffic = Self {
+            is_short: round.size as usize <= session.worker.max_try_send(session.peer)?,
+            unposted: if incoming == 0 || round.test.is_active() { 0 } else { round.count },
+            session,
+            buffers,
+            round,
+            sent: 0,
+            received: 0,
+            sends: VecDeque::with_capacity(window),
+            receives: VecDeque::with_capacity(window),
+            kept: VecDeque::new(),
+            handled: 0,
+        };
+        traffic.post();
+        Ok(traffic)
+    }
+
+    pub fn send(&mut self) -> Result<()> {
+        let mut buffer = match self.buffers.outgoing.pop() {
+            Some(buffer) => buffer,
+            None => self.oldest_send()?.ok_or_else(|| Failure::run("no buffer to send from"))?,
+        };
+        if self.round.verify {
+            pattern::fill(&mut buffer, self.sent);
+        }
+        self.sent += 1;
+        let Session { worker, peer, .. } = self.session;
+        match (self.is_short, self.round.test.is_active()) {
+            (true, false) => worker.send(*peer, DATA, &buffer)?,
+            (true, true) => worker.send_active(*peer, 0, &[], &buffer)?,
+            (false, is_active) => {
+                let request = if is_active {
+                    worker.send_active_buffer(*peer, 0, &[], buffer)
+                } else {
+                    worker.send_buffer(*peer, DATA, buffer)
+                };
+                self.sends.push_back(request);
+                return Ok(());
+            }
+        }
+        self.buffers.outgoing.push(buffer);
+        Ok(())
+    }
+
+    fn oldest_send(&mut self) -> Result<Option<Buffer>> {
+        self.sends
+            .pop_front()
+            .map(|request| Ok(self.session.wait(request)?.into_buffer()))
+            .transpose()
+    }
+
+    /// Waits until every send has given its buffer back.
+    pub fn drain(&mut self) -> Result<()> {
+        while let Some(buffer) = self.oldest_send()? {
+            self.buffers.outgoing.push(buffer);
+        }
+        Ok(())
+    }
+
+    /// Gives every free buffer to a receive, as long as messages remain.
+    fn post(&mut self) {
+        let Session { worker, peer, .. } = self.session;
+        while (self.unposted > 0 || !self.kept.is_empty())
+            && let Some(buffer) = self.buffers.incoming.pop()
+        {
+            self.receives.push_back(match self.kept.pop_front() {
+                Some(message) => worker.recv_message(message, buffer),
+                None => {
+                    self.unposted -= 1;
+                    worker.recv(of_kind(DATA, *peer), buffer)
+                }
+            });
+        }
+    }
+
+    pub fn receive(&mut self) -> Result<()> {
+        if self.round.test.is_active() {
+            self.handle()?;
+        }
+        if self.handled > 0 {
+            self.handled -= 1;
+            return Ok(());
+        }
+        let request =
+            self.receives.pop_front().ok_or_else(|| Failure::run("no receive is posted"))?;
+        let completion = self.session.wait(request)?;
+        accept(&self.round, &mut self.received, completion.bytes())?;
+        self.buffers.incoming.push(completion.into_buffer());
+        self.post();
+        Ok(())
+    }
+
+    /// Dispatches active messages, waiting for one if there is nothing else to go on with.
+    fn handle(&mut self) -> Result<()> {
+        if self.handled > 0 {
+            return Ok(());
+        }
+        if self.receives.is_empty() {
+            self.session.persist(|worker| Ok(worker.wait_active(GLANCE).then_some(())))?;
+        }
+        let mut outcome = Ok(());
+        self.session.worker.dispatch(|worker, active| match active.data() {
+            Some(data) => {
+                self.handled += 1;
+                if outcome.is_ok() {
+                    outcome = accept(&self.round, &mut self.received, data);
+                }
+            }
+            None => self.kept.push_back(worker.keep(active)),
+        });
+        self.post();
+        outcome
+    }
+}
+
+/// Counts a message in, and checks it.
+fn accept(round: &Round, received: &mut u64, bytes: &[u8]) -> Result<()> {
+    *received += 1;
+    if bytes.len() as u64 != round.size {
+        return Err(Failure::run(format_args!(
+            "verification failed: a message has {} bytes, not {}",
+            bytes.len(),
+            round.size
+        )));
+    }
+    if round.verify { pattern::check(bytes, *received - 1) } else { Ok(()) }
+}
