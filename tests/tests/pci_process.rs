@@ -53,7 +53,7 @@ fn a_forked_child_sends_no_command(model: &Model) {
 
 #[test]
 fn a_card_leaks_nothing_and_is_not_disturbed_by_a_fork() {
-    let model = Model::builder(Profile::load("connectx-6-dx").unwrap()).wire(&Fabric::new());
+    let model = Model::builder(Profile::load("connectx-6-dx").unwrap()).wire(Fabric::new());
     let model = model.build().unwrap();
     a_thousand_cycles_leave_everything_flat(&model);
     a_forked_child_sends_no_command(&model);

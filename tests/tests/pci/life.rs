@@ -55,7 +55,7 @@ fn a_region_of_six_gibibytes_registers_with_a_few_large_pages() {
     // SAFETY: the memory outlives the card.
     unsafe { card.register(card.alloc_pd().unwrap(), region, ALL) }.unwrap();
     let input = &rig.sent(opcode::CREATE_MKEY)[0];
-    assert!(create_mkey_in::KLM_PAS_MTT.of(input).len() <= 8 * size_of::<u64>());
+    assert!(create_mkey_in::KLM_PAS_MTT.of(input).len() <= size_of::<[u64; 8]>());
     let context = create_mkey_in::MEMORY_KEY_MKEY_ENTRY.of(input);
     let range = (mkc::START_ADDR.get(context), mkc::LEN.get(context));
     assert_eq!(range, (region.addr().get() as u64, len as u64));

@@ -79,6 +79,22 @@ fn an_ethernet_function_without_roce_says_so() {
 }
 
 #[test]
+fn an_infiniband_port_reads_the_same_through_its_vport_and_its_agent() {
+    let [by_vport, by_agent] = [1, 0].map(|ib_virt| {
+        let rig = Rig::with(INFINIBAND, &[("ib_virt", ib_virt)]);
+        let card = rig.open();
+        rig.model.with_device(|device| device.set_partition_keys(&[0x7fff, 0, 0x8005]));
+        let port = card.port(1).unwrap();
+        assert_eq!(rig.sent(opcode::MAD_IFC).is_empty(), ib_virt == 1);
+        assert_eq!(port.lid, rig.model.station().lid());
+        port
+    });
+    assert_eq!((by_vport.state, by_vport.mtu, by_vport.gids.len()), (PortState::Active, 4096, 1));
+    assert_eq!(by_vport.pkeys[..4], [0x7fff, 0, 0x8005, 0]);
+    assert_eq!(by_vport, by_agent);
+}
+
+#[test]
 fn a_link_flap_gives_events_and_shows_in_the_port() {
     for profile in [ROCE, INFINIBAND] {
         let rig = Rig::new(profile);

@@ -74,7 +74,7 @@ impl Rig {
                 profile.with(name, *value)
             });
         let bench = Shared::default();
-        let model = Model::builder(profile.unwrap()).wire(&Fabric::new()).observer(bench.clone());
+        let model = Model::builder(profile.unwrap()).wire(Fabric::new()).observer(bench.clone());
         Self { model: model.build().unwrap(), bench }
     }
 
