@@ -68,7 +68,9 @@ def qemu_command(options: Options, parts: dict[str, Path], job: Path) -> list[st
         port = f"port{card}"
         socket = {"type": "unix", "path": socket_name(card)}
         function = {"driver": "vfio-user-pci", "bus": port, "socket": socket}
-        command += ["-device", f"pcie-root-port,id={port},chassis={card + 1},hotplug=off"]
+        # Ports that are functions of one device share a group, unless they have access control.
+        kind = f"ioh3420,addr=10.{card},multifunction=on" if options.one_group else "pcie-root-port"
+        command += ["-device", f"{kind},id={port},chassis={card + 1},hotplug=off"]
         command += ["-device", json.dumps(function)]
     command += share("job", job, writable=True) + share("host", Path("/"))
     command += share("peers", parts["peers"]) + share("support", parts["support"])

@@ -16,6 +16,7 @@ class Options:
     profile: str
     cards: int
     iommu: bool
+    one_group: bool
     rxe: bool
     fault: list[str]
     user: bool
@@ -70,6 +71,7 @@ def parse(arguments: list[str]) -> Options:
     add("--profile", default="connectx-6-dx", metavar="P", help="the cards (%(default)s)")
     add("--cards", type=whole_number(0, MAX_CARDS), default=1, metavar="N", help="how many (1)")
     add("--iommu", action="store_true", help="add an IOMMU and bind the cards to vfio-pci")
+    add("--one-group", action="store_true", help="with --iommu, put the cards in one IOMMU group")
     add("--rxe", action="store_true", help="add the Soft-RoCE device rxe0")
     add("--fault", action="append", default=[], metavar="F", help="a fault of the cards")
     add("--user", action="store_true", help="run COMMAND as nobody, not as root")
@@ -88,4 +90,6 @@ def parse(arguments: list[str]) -> Options:
         parser.error("no command: give it after --")
     if options.cards == 0 and (options.fault or options.pcap or options.record):
         parser.error("--fault, --pcap and --record need a card")
+    if options.one_group and not options.iommu:
+        parser.error("--one-group needs --iommu")
     return options
