@@ -1,0 +1,11 @@
+//! The model as its users see it: through registers, mailboxes and rings.
+
+#[path = "../bench/mod.rs"]
+mod bench;
+
+mod datagrams;
+mod keys;
+mod queues;
+mod reliability;
+mod transfers;
+mod wires;
