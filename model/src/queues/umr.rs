@@ -101,7 +101,10 @@ impl Device {
             "the key is bound already"
         } else if umr.flags & umr_flags::FAIL_IF_FREE != 0 && free {
             "the key is not bound"
-        } else if umr.flags & umr_check::QPN != 0 && mkc::QPN.get(context) != qp.number {
+        } else if umr.flags & umr_check::QPN != 0
+            // libmlx5 sets the flag in every invalidation, also of a key that is tied to no QP.
+            && ![qp.number, mkey::ANY_QP].contains(&mkc::QPN.get(context))
+        {
             "the key is bound to another QP"
         } else {
             return Ok(());
