@@ -74,6 +74,13 @@ impl Worker {
         busy
     }
 
+    /// How many completions wait for `progress`. For measuring a call that is sure to find one,
+    /// and no part of the API.
+    #[doc(hidden)]
+    pub fn unread(&self) -> usize {
+        self.inbox.unread()
+    }
+
     fn parts(&mut self) -> (&mut Meetings, Parts<'_>) {
         (
             &mut self.meetings,

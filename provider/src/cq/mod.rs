@@ -65,6 +65,12 @@ impl Cq {
         self.0.page.kind
     }
 
+    /// How many entries wait to be polled. For measuring a poll that is sure to find one.
+    #[doc(hidden)]
+    pub fn unread(&self) -> usize {
+        self.0.ring.unread().count()
+    }
+
     /// Another queue on the same doorbell register, four times as large where the card allows.
     #[doc(hidden)]
     pub fn larger_sibling(&self) -> Result<Self> {

@@ -55,6 +55,10 @@ impl Inbox {
         self.receives.frame_room
     }
 
+    pub fn unread(&self) -> usize {
+        self.cqs.iter().map(Cq::unread).sum()
+    }
+
     /// A link, not yet connected, whose events come with `peer`.
     pub fn open(&mut self, peer: usize, towards: Towards) -> Result<Link> {
         let Self { cqs, receives } = self;
