@@ -3,6 +3,7 @@
 mod model;
 mod outcome;
 mod perf;
+mod probe;
 
 use std::process::ExitCode;
 
@@ -25,6 +26,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Perf(perf::Args),
+    Probe(probe::Args),
     /// The software ConnectX
     Model(model::Args),
 }
@@ -40,6 +42,7 @@ fn main() -> ExitCode {
     });
     let outcome = match command {
         Command::Perf(args) => perf::run(&args, json),
+        Command::Probe(args) => probe::run(&args, json),
         Command::Model(args) => model::run(&args, json),
     };
     outcome.map_or_else(|failure| failure.report(json), |()| ExitCode::SUCCESS)
