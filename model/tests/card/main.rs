@@ -4,7 +4,10 @@
 mod bench;
 
 mod datagrams;
+mod doorbells;
+mod firmware;
 mod keys;
+mod machine;
 mod queues;
 mod reliability;
 mod transfers;
