@@ -121,6 +121,7 @@ commands! {
     SET_FLOW_TABLE_ROOT = 0x92f: set_flow_table_root_in, set_flow_table_root_out;
     CREATE_FLOW_GROUP = 0x933: create_flow_group_in, create_flow_group_out;
     DESTROY_FLOW_GROUP = 0x934: destroy_flow_group_in, destroy_flow_group_out;
+    QUERY_LAG = 0x842: query_lag_in, query_lag_out;
     ALLOC_Q_COUNTER = 0x771: alloc_q_counter_in, alloc_q_counter_out;
     DEALLOC_Q_COUNTER = 0x772: dealloc_q_counter_in, dealloc_q_counter_out;
     QUERY_Q_COUNTER = 0x773: query_q_counter_in, query_q_counter_out;

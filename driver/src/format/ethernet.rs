@@ -63,6 +63,15 @@ layouts! {
         RQ_NUM: Field(0x8, 24);
     }
 
+    /// A bond of several ports.
+    lagc[0x40] {
+        LAG_STATE: Field(0x1d, 3);
+    }
+    query_lag_in[0x80] {}
+    query_lag_out[0x80] {
+        CTX: Nested(0x40, &lagc::LAYOUT);
+    }
+
     rqt_bitmask[0x40] {
         RQN_LIST: Field(0x3f, 1);
     }

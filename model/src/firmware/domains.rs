@@ -20,7 +20,13 @@ pub(super) fn create_uctx(device: &mut Device, command: &mut Command<'_>) -> Out
 }
 
 pub(super) fn destroy_uctx(device: &mut Device, command: &mut Command<'_>) -> Outcome {
-    device.objects.destroy(Kind::Uctx, destroy_uctx_in::UID.get(command.input), command.uid)
+    let context = destroy_uctx_in::UID.get(command.input);
+    // A program that closes its device with a CQ alive makes libmlx5 free the CQ's UAR too early.
+    // The kernel does not try again, and expects the context to go all the same.
+    if command.uid == KERNEL {
+        device.objects.destroy_unused(Kind::Uar, context);
+    }
+    device.objects.destroy(Kind::Uctx, context, command.uid)
 }
 
 pub(super) fn create_umem(device: &mut Device, command: &mut Command<'_>) -> Outcome {

@@ -178,6 +178,15 @@ impl Objects {
         }
     }
 
+    /// Removes the objects of one kind that a user context has, and that nothing depends on.
+    pub fn destroy_unused(&mut self, kind: Kind, uid: u32) {
+        let all = self.entries.range((kind, 0)..=(kind, u32::MAX));
+        let own = all.filter(|(_, entry)| Self::is_user(uid) && entry.uid == uid);
+        for number in own.map(|(&(_, number), _)| number).collect::<Vec<_>>() {
+            _ = self.destroy(kind, number, uid);
+        }
+    }
+
     /// Makes `object` depend on `uses` and its user context, and on nothing else.
     pub fn replace_uses(&mut self, object: Handle, uses: &[Handle]) -> Outcome {
         let uid = self.entries.get(&object).ok_or(Refusal::missing(object.0))?.uid;

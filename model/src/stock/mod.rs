@@ -12,6 +12,9 @@ mod registers;
 mod send;
 mod work_queues;
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use bellpull_driver::format::{self, cmd_status, mbox_out, opcode};
@@ -43,6 +46,8 @@ fn handler(opcode: u16) -> Option<Handler> {
         QUERY_Q_COUNTER => counters::query_set,
         DEALLOC_Q_COUNTER => counters::dealloc_set,
         QUERY_VPORT_COUNTER => counters::query_vport,
+        // UCX asks on either link layer. An answer of zeros says that the port is in no bond.
+        QUERY_LAG => |_, _| Ok(()),
         MAD_IFC => management::answer,
         ALLOC_TRANSPORT_DOMAIN => interfaces::alloc_domain,
         DEALLOC_TRANSPORT_DOMAIN => interfaces::dealloc_domain,
