@@ -28,8 +28,8 @@ pub struct Mailbox {
 
 #[derive(Default)]
 struct Contents {
-    /// Counts the workers that have had this mailbox.
-    tenant: u32,
+    /// Counts the workers that have had this mailbox, in the upper 32 bits.
+    tenant: u64,
     notes: Vec<Note>,
 }
 
@@ -68,7 +68,7 @@ impl Mailbox {
 /// A worker's hold on a mailbox.
 pub struct Tenancy {
     pub mailbox: &'static Mailbox,
-    tenant: u32,
+    tenant: u64,
 }
 
 impl Tenancy {
@@ -79,21 +79,21 @@ impl Tenancy {
 
     #[inline(always)]
     pub fn ticket(&self, slot: u32) -> Ticket {
-        Ticket { mailbox: self.mailbox, tenant: self.tenant, slot }
+        Ticket { mailbox: self.mailbox, claim: self.tenant | u64::from(slot) }
     }
 
     /// The slot of a ticket that this worker gave out, and that is not spent.
     #[inline(always)]
     pub fn slot(&self, ticket: &Ticket) -> Option<u32> {
-        let is_ours = std::ptr::eq(ticket.mailbox, self.mailbox) && ticket.tenant == self.tenant;
-        (is_ours && ticket.slot != NONE).then_some(ticket.slot)
+        let slot = ticket.claim ^ self.tenant;
+        (std::ptr::eq(ticket.mailbox, self.mailbox) && slot < NONE.into()).then_some(slot as u32)
     }
 }
 
 impl Drop for Tenancy {
     fn drop(&mut self) {
         *lock(&self.mailbox.contents) =
-            Contents { tenant: self.tenant.wrapping_add(1), notes: Vec::new() };
+            Contents { tenant: self.tenant.wrapping_add(1 << 32), notes: Vec::new() };
         self.mailbox.wants_ticks.store(false, Ordering::Relaxed);
         lock(&VACANT).push(self.mailbox);
     }
@@ -102,29 +102,30 @@ impl Drop for Tenancy {
 /// The one claim to a slot in a worker.
 pub struct Ticket {
     mailbox: &'static Mailbox,
-    tenant: u32,
-    slot: u32,
+    /// The tenant above the slot: with the mailbox, two registers.
+    claim: u64,
 }
 
 impl Ticket {
     #[inline(always)]
     pub fn spend(&mut self) {
-        self.slot = NONE;
+        self.claim = NONE.into();
     }
 
     /// Tells the worker, if it still lives, that no one will come for the slot.
     #[inline(always)]
     pub fn abandon(&mut self, note: fn(u32) -> Note) {
         #[cold]
-        fn tell(mailbox: &Mailbox, tenant: u32, note: Note) {
+        fn tell(mailbox: &Mailbox, tenant: u64, note: Note) {
             let mut contents = lock(&mailbox.contents);
             if contents.tenant == tenant {
                 contents.notes.push(note);
                 mailbox.raise(NOTES);
             }
         }
-        if self.slot != NONE {
-            tell(self.mailbox, self.tenant, note(self.slot));
+        let slot = self.claim as u32;
+        if slot != NONE {
+            tell(self.mailbox, self.claim ^ u64::from(slot), note(slot));
         }
     }
 }

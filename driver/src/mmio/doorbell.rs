@@ -11,7 +11,7 @@ const BLOCK: usize = 64;
 /// The steps of a doorbell. A test stands in for the processor to see their order.
 trait Bus {
     fn before_record(&self);
-    unsafe fn store_record(&self, record: *mut u32, value: u32);
+    unsafe fn store_counter(&self, record: *mut u32, value: u16);
     fn before_register(&self);
     unsafe fn store_register(&self, register: *mut u64, value: u64);
     unsafe fn copy_block(&self, to: *mut u8, from: *const u8);
@@ -27,9 +27,9 @@ impl Bus for Cpu {
     }
 
     #[inline(always)]
-    unsafe fn store_record(&self, record: *mut u32, value: u32) {
-        // SAFETY: the caller passes a live doorbell record.
-        unsafe { record.write_volatile(value.to_be()) }
+    unsafe fn store_counter(&self, record: *mut u32, value: u16) {
+        // SAFETY: the caller passes a live doorbell record. Its upper half stays zero.
+        unsafe { record.cast::<u16>().add(1).write_volatile(value.to_be()) }
     }
 
     #[inline(always)]
@@ -63,7 +63,18 @@ impl Bus for Cpu {
 pub unsafe fn write_record(record: *mut u32, value: u32) {
     Cpu.before_record();
     // SAFETY: the caller's promise.
-    unsafe { Cpu.store_record(record, value) }
+    unsafe { record.write_volatile(value.to_be()) }
+}
+
+/// As [`write_record`], for the 16-bit counter of a work queue.
+///
+/// # Safety
+/// `record` must be a word of a live doorbell record, with its upper half zero.
+#[inline(always)]
+pub unsafe fn write_counter(record: *mut u32, value: u16) {
+    Cpu.before_record();
+    // SAFETY: the caller's promise.
+    unsafe { Cpu.store_counter(record, value) }
 }
 
 /// A send doorbell register, used by one thread.
@@ -112,7 +123,7 @@ impl Register {
         // SAFETY: the promise of `ring`'s caller covers every pointer and length here.
         unsafe {
             bus.before_record();
-            bus.store_record(record, head.into());
+            bus.store_counter(record, head);
             bus.before_register();
             if blocks == 0 {
                 bus.store_register(half.cast(), request.cast::<u64>().read());
@@ -139,7 +150,7 @@ mod tests {
     #[derive(Debug, PartialEq)]
     enum Step {
         BeforeRecord,
-        Record(u32),
+        Record(u16),
         BeforeRegister,
         Store { at: usize },
         Copy { at: usize },
@@ -154,7 +165,7 @@ mod tests {
         fn before_record(&self) {
             self.0.borrow_mut().push(BeforeRecord);
         }
-        unsafe fn store_record(&self, _: *mut u32, value: u32) {
+        unsafe fn store_counter(&self, _: *mut u32, value: u16) {
             self.0.borrow_mut().push(Record(value));
         }
         fn before_register(&self) {

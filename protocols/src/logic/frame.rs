@@ -128,6 +128,13 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// The tag and data of the commonest kind of frame, if this is one.
+    #[inline(always)]
+    pub fn decode_tagged(bytes: &'a [u8]) -> Option<(u64, &'a [u8])> {
+        let (&[kind, _, _, _, ref tag @ ..], body) = bytes.split_first_chunk::<HEADER>()?;
+        (kind == TAGGED).then(|| (u64::from_le_bytes(*tag), body))
+    }
+
     /// Reads what a peer sent, or says what is wrong with it.
     #[inline(always)]
     pub fn decode(bytes: &'a [u8]) -> Result<Self, &'static str> {
@@ -137,9 +144,6 @@ impl<'a> Frame<'a> {
             return Err("a frame shorter than its header");
         };
         let value = u64::from_le_bytes(*value);
-        if kind == TAGGED {
-            return Ok(Self::Eager(Envelope::Tagged(value), body));
-        }
         let narrow = || u32::try_from(value).map_err(|_| "an id or token of over 32 bits");
         let active = || {
             let len = usize::from(u16::from_le_bytes([low, high]));
@@ -155,6 +159,7 @@ impl<'a> Frame<'a> {
             _ => Err("a damaged offer"),
         };
         match kind {
+            TAGGED => Ok(Self::Eager(Envelope::Tagged(value), body)),
             ACTIVE => active().map(|(envelope, data)| Self::Eager(envelope, data)),
             TAGGED_OFFER => offer((Envelope::Tagged(value), body)),
             ACTIVE_OFFER => offer(active()?),

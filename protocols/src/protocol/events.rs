@@ -4,16 +4,16 @@ use bellpull_provider::internal::Event;
 
 use super::peer::Phase;
 use super::{Body, Protocol};
-use crate::logic::frame::Frame;
+use crate::logic::frame::{Envelope, Frame};
 use crate::transport::{Sink, Work};
 use crate::{Error, ErrorKind};
 
 impl Sink for Protocol {
     #[inline(always)]
     fn frame(&mut self, at: usize, bytes: &[u8]) {
-        let result = match Frame::decode(bytes) {
-            Ok(Frame::Eager(envelope, data)) if self.peers[at].is_listening() => {
-                self.on_message(at, envelope, Body::Here(data))
+        let result = match Frame::decode_tagged(bytes) {
+            Some((tag, data)) if self.peers[at].is_listening() => {
+                self.on_message(at, Envelope::Tagged(tag), Body::Here(data))
             }
             _ => self.on_other(at, bytes),
         };
@@ -81,7 +81,7 @@ impl Sink for Protocol {
 }
 
 impl Protocol {
-    /// Any frame but a whole message on an open connection.
+    /// Any frame but a whole tagged message on an open connection.
     #[inline(never)]
     fn on_other(&mut self, at: usize, bytes: &[u8]) -> Result<(), &'static str> {
         let frame = Frame::decode(bytes)?;

@@ -88,6 +88,12 @@ impl Op {
         std::mem::forget(self.buffer.replace(buffer));
     }
 
+    /// Makes it a receive that waits, and the `order`th to do so.
+    #[inline(always)]
+    pub fn post(&mut self, order: u64) {
+        (self.stage, self.order) = (Stage::Posted, order);
+    }
+
     /// The card may still reach the buffer, so no one may have it.
     #[cold]
     pub fn leak(&mut self, why: Error) {
@@ -131,7 +137,7 @@ impl Protocol {
     }
 
     /// Ends an operation. Neither the card nor any peer can reach its buffer now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, slot: u32) {
         let op = &mut self.ops[slot as usize];
         op.stage = Stage::Done;
@@ -147,6 +153,7 @@ impl Protocol {
     }
 
     /// Frees a finished operation whose result no request will ask for.
+    #[inline(never)]
     fn dispose(&mut self, slot: u32) {
         let op = &mut self.ops[slot as usize];
         let (buffer, error) = (op.buffer.take(), op.error.take());

@@ -31,8 +31,15 @@ impl Protocol {
 
     /// Tries again for the peers whose rings were full. Room comes with completions that the
     /// provider keeps to itself, so there is no event to wait for.
-    #[inline]
+    #[inline(always)]
     pub fn pump_stalled(&mut self) {
+        if !self.stalled.is_empty() {
+            self.retry_stalled();
+        }
+    }
+
+    #[inline(never)]
+    fn retry_stalled(&mut self) {
         for n in (0..self.stalled.len()).rev() {
             let at = self.stalled.swap_remove(n);
             self.peers[at].stalled = false;

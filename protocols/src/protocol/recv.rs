@@ -2,13 +2,13 @@
 
 use bellpull_provider::internal::copy_bytes;
 
+use super::Protocol;
 use super::op::not_ours;
 use super::peer::Phase;
-use super::{Protocol, Stage};
 use crate::logic::credits::{eager_cost, offer_cost};
 use crate::logic::frame::{Envelope, Offer};
 use crate::logic::matching::{ANY_SOURCE, Key};
-use crate::{Buffer, Endpoint, Error, ErrorKind, Message};
+use crate::{Buffer, Endpoint, Error, ErrorKind, Message, Request};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Place {
@@ -78,19 +78,23 @@ impl Body<'_> {
 }
 
 impl Protocol {
-    /// Posts a receive, if no message is waiting and nothing must grow. This is the hot path; it
-    /// gives the buffer back for [`Self::recv`] in every other case.
+    /// Posts a receive. The hot path is one like the last, with no message waiting and nothing to
+    /// grow. It makes no call, and leaves every other case to [`Self::recv_any`].
     #[inline(always)]
-    pub fn recv_plain(&mut self, key: Key, buffer: Buffer) -> Result<u32, Buffer> {
-        if !self.unexpected.is_empty()
-            || (key.source != ANY_SOURCE && !self.may_send_more(Endpoint(key.source)))
+    pub fn recv(&mut self, key: Key, buffer: Buffer) -> Request {
+        if self.unexpected.is_empty()
+            && self.posted.is_alike(&key)
+            && (key.source == ANY_SOURCE || self.may_send_more(Endpoint(key.source)))
+            && let Some(slot) = self.ops.try_take()
         {
-            return Err(buffer);
+            let ops = &mut *self.ops;
+            self.posts += 1;
+            ops[slot as usize].hold(buffer);
+            ops[slot as usize].post(self.posts);
+            self.posted.push_alike(ops, slot, key);
+            return self.request(slot);
         }
-        let Some(slot) = self.ops.try_take() else { return Err(buffer) };
-        self.ops[slot as usize].hold(buffer);
-        self.post(slot, key);
-        Ok(slot)
+        self.recv_any(key.tag, buffer, key.mask, key.source)
     }
 
     #[inline(always)]
@@ -100,16 +104,10 @@ impl Protocol {
             .is_some_and(|peer| peer.endpoint == source && peer.phase != Phase::Ended)
     }
 
-    #[inline(always)]
-    fn post(&mut self, slot: u32, key: Key) {
-        self.posts += 1;
-        let op = &mut self.ops[slot as usize];
-        (op.stage, op.order) = (Stage::Posted, self.posts);
-        self.posted.push(&mut self.ops, slot, key);
-    }
-
+    /// It takes the key in pieces, so that the hot path keeps its own in registers.
     #[inline(never)]
-    pub fn recv(&mut self, key: Key, buffer: Buffer) -> u32 {
+    fn recv_any(&mut self, tag: u64, buffer: Buffer, mask: u64, source: u64) -> Request {
+        let key = Key { tag, mask, source };
         let slot = self.new_op(buffer);
         let source = Endpoint(key.source);
         if let Some(arrival) = self.unexpected.find(&key) {
@@ -120,9 +118,11 @@ impl Protocol {
                 self.find(source).map_or_else(|error| error, |at| self.peers[at].why_closed());
             self.fail_op(slot, error);
         } else {
-            self.post(slot, key);
+            self.posts += 1;
+            self.ops[slot as usize].post(self.posts);
+            self.posted.push(&mut self.ops, slot, key);
         }
-        slot
+        self.request(slot)
     }
 
     pub fn probe(&mut self, key: Key) -> Option<Message> {

@@ -23,7 +23,7 @@ impl Protocol {
         let sent = peer.endpoint == to
             && envelope.header().is_empty()
             && peer.allowance.admits(cost)
-            && link.send_small(&header, data);
+            && link.send_small(header, data);
         if sent {
             peer.allowance.spend(cost);
         }

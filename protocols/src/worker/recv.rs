@@ -14,12 +14,7 @@ impl Worker {
     /// different masks are in use, not on how many receives or messages are waiting.
     #[inline(always)]
     pub fn recv(&mut self, what: impl Into<Match>, buffer: Buffer) -> Request {
-        let key = what.into().key();
-        let slot = self
-            .protocol
-            .recv_plain(key, buffer)
-            .unwrap_or_else(|buffer| self.protocol.recv(key, buffer));
-        self.protocol.request(slot)
+        self.protocol.recv(what.into().key(), buffer)
     }
 
     /// Takes the oldest matching message that has arrived and that no receive wanted, so that its

@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::ptr::NonNull;
 use std::rc::{Rc, Weak};
 
 use bellpull_driver::format::{ErrorCqe, cqe, cqe_flags, cqe_opcode, cqe_syndrome};
@@ -16,29 +17,40 @@ use crate::{ErrorKind, Result};
 /// What the entries of a destroyed queue pair have for a number. QP 0 is the subnet manager's.
 pub(super) const GONE: u32 = 0;
 
-#[derive(Clone, Copy)]
-pub(super) struct Route {
-    pub qpn: u32,
-    pub label: u32,
-    /// Alive: a queue takes its route away before it goes.
-    pub queue: *const Queue,
+const LINES: usize = 1024;
+const NO_QPN: u32 = u32::MAX;
+
+/// A direct-mapped cache of [`Members::queues`]. A queue takes its line away before it goes.
+pub(super) struct Routes {
+    qpns: [Cell<u32>; LINES],
+    queues: [Cell<NonNull<Queue>>; LINES],
 }
-
-const NO_ROUTE: Route = Route { qpn: u32::MAX, label: 0, queue: std::ptr::null() };
-
-/// A direct-mapped cache of [`Members::queues`].
-pub(super) struct Routes([Cell<Route>; 1024]);
 
 impl Default for Routes {
     fn default() -> Self {
-        Self([const { Cell::new(NO_ROUTE) }; _])
+        Self {
+            qpns: [const { Cell::new(NO_QPN) }; _],
+            queues: [const { Cell::new(NonNull::dangling()) }; _],
+        }
     }
 }
 
 impl Routes {
     #[inline(always)]
-    pub fn line(&self, qpn: u32) -> &Cell<Route> {
-        &self.0[qpn as usize % self.0.len()]
+    pub fn get(&self, qpn: u32) -> Option<&Queue> {
+        let line = qpn as usize % LINES;
+        // SAFETY: a line with a 24-bit number has a queue that is alive.
+        (self.qpns[line].get() == qpn).then(|| unsafe { self.queues[line].get().as_ref() })
+    }
+
+    pub fn set(&self, queue: &Queue) {
+        let line = queue.qpn() as usize % LINES;
+        self.qpns[line].set(queue.qpn());
+        self.queues[line].set(queue.into());
+    }
+
+    fn forget(&self, qpn: u32) {
+        self.qpns[qpn as usize % LINES].set(NO_QPN);
     }
 }
 
@@ -86,6 +98,7 @@ impl Shared {
     pub fn add(&self, queue: &Rc<Queue>) {
         let mut members = self.members.borrow_mut();
         members.reserved += queue.own_entries();
+        self.routes.set(queue);
         members.queues.insert(queue.qpn(), Rc::downgrade(queue));
         if let Some(srq) = queue.srq().filter(|srq| members.index_of(srq).is_none()) {
             members.srqs.push(Rc::downgrade(srq));
@@ -98,7 +111,7 @@ impl Shared {
         let mut members = self.members.borrow_mut();
         members.reserved -= queue.own_entries();
         members.queues.remove(&queue.qpn());
-        self.routes.line(queue.qpn()).set(NO_ROUTE);
+        self.routes.forget(queue.qpn());
         let srq = queue.srq().and_then(|srq| members.index_of(srq));
         for entry in self.ring.unread() {
             // SAFETY: an unread entry is ours, and any 64 bytes are an `ErrorCqe`.

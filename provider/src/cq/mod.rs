@@ -5,7 +5,7 @@ mod members;
 mod page;
 mod poll;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 
@@ -32,6 +32,8 @@ pub(crate) struct Shared {
     ring: CompletionRing,
     routes: Routes,
     members: RefCell<Members>,
+    /// `Ok(None)`, except on the way out of a poll that was not handled inline.
+    polled: Cell<Result<Option<Completion>>>,
     pub owned: Owned,
     pub page: Rc<DoorbellPage>,
 }
@@ -57,7 +59,14 @@ impl Cq {
         };
         let owned = Owned::new(device, device.card().create_cq(&spec)?);
         let members = RefCell::new(Members::new(entries));
-        Ok(Self(Rc::new(Shared { ring, routes: Routes::default(), members, owned, page })))
+        Ok(Self(Rc::new(Shared {
+            ring,
+            routes: Routes::default(),
+            members,
+            polled: Cell::new(Ok(None)),
+            owned,
+            page,
+        })))
     }
 
     /// The kind of doorbell that its queue pairs ring.

@@ -3,9 +3,12 @@
 //! The fields that steer anything are copied once, and checked against our own record of the
 //! rings. The usual entries are handled inline, and everything else by one complete function.
 
+use std::cell::Cell;
+use std::rc::Weak;
+
 use bellpull_driver::format::{Cqe, cqe, cqe_flags, cqe_opcode, wqe_opcode};
 
-use super::members::{GONE, Route};
+use super::members::GONE;
 use super::{Completion, Cq, Shared};
 use crate::{Error, ErrorKind, Result};
 
@@ -29,6 +32,29 @@ struct Entry {
 }
 
 impl Entry {
+    #[inline(always)]
+    fn read(cqe: *mut Cqe, op_own: u8) -> Self {
+        // SAFETY: the entry is ours until we advance.
+        let copy = unsafe { cqe.read() };
+        Self {
+            cqe,
+            op_own,
+            opcode_qpn: copy.sop_drop_qpn.get(),
+            counter: copy.wqe_counter.get(),
+            len: copy.byte_cnt.get(),
+        }
+    }
+
+    #[inline(always)]
+    fn completion(&self, id: u64, label: u32) -> Completion {
+        // SAFETY: as in `read`. These fields steer nothing, so they are read only now.
+        let copy = unsafe { self.cqe.read() };
+        let (timestamp, immediate, flags_source) =
+            (copy.timestamp, copy.imm_inval_pkey, copy.flags_rqpn);
+        let Self { len, opcode_qpn, op_own, .. } = *self;
+        Completion { id, label, timestamp, len, immediate, opcode_qpn, flags_source, op_own }
+    }
+
     #[inline(always)]
     fn qpn(&self) -> u32 {
         self.opcode_qpn & cqe::NUMBER_MASK
@@ -54,106 +80,71 @@ impl Cq {
     #[inline(always)]
     pub fn poll(&mut self) -> Result<Option<Completion>> {
         let cq = &*self.0;
-        while let Some((cqe, op_own)) = cq.ring.peek() {
-            // SAFETY: the entry is ours until we advance.
-            let copy = unsafe { cqe.read() };
-            let entry = Entry {
-                cqe,
-                op_own,
-                opcode_qpn: copy.sop_drop_qpn.get(),
-                counter: copy.wqe_counter.get(),
-                len: copy.byte_cnt.get(),
-            };
-            let found = match cq.retire_usual(&entry) {
-                Some(found) => found,
-                None => {
-                    std::hint::cold_path();
-                    cq.retire_any(cqe, op_own, entry.opcode_qpn, entry.counter, entry.len)?
-                }
-            };
-            let completion = found.map(|(id, label)| {
-                // SAFETY: as above. These fields steer nothing, so they are read only now.
-                let copy = unsafe { cqe.read() };
-                let (timestamp, immediate, flags_source) =
-                    (copy.timestamp, copy.imm_inval_pkey, copy.flags_rqpn);
-                let Entry { len, opcode_qpn, .. } = entry;
-                Completion {
-                    id,
-                    label,
-                    timestamp,
-                    len,
-                    immediate,
-                    opcode_qpn,
-                    flags_source,
-                    op_own,
-                }
-            });
-            cq.ring.advance(cqe);
-            if completion.is_some() {
-                return Ok(completion);
-            }
+        let Some((cqe, op_own)) = cq.ring.peek() else { return Ok(None) };
+        match cq.poll_usual(Entry::read(cqe, op_own)) {
+            Some(completion) => Ok(Some(completion)),
+            None => cq.poll_any().replace(Ok(None)),
         }
-        Ok(None)
+    }
+
+    /// Whether the card has written an entry that is still to be polled.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn has_entry(&self) -> bool {
+        self.0.ring.peek().is_some()
     }
 }
 
 impl Shared {
-    /// Retires a successful send or plain receive. `None` means that nothing was done.
+    /// Takes a signalled send or a plain receive that succeeded. `None` means that nothing was done.
     #[inline(always)]
-    fn retire_usual(&self, entry: &Entry) -> Option<Found> {
-        let route = self.routes.line(entry.qpn()).get();
-        if route.qpn != entry.qpn() {
+    fn poll_usual(&self, entry: Entry) -> Option<Completion> {
+        let queue = self.routes.get(entry.qpn())?;
+        let id = if entry.op_own == SEND_DONE {
+            queue.send.retire_wanted(entry.counter)?
+        } else if entry.op_own == RECEIVED_INLINE {
+            // SAFETY: the CQE holds that many bytes.
+            let payload = unsafe { entry.payload(0, SHORT_PAYLOAD) }.get(..entry.len as usize)?;
+            queue.recv()?.retire_plain(entry.counter, entry.len, payload)?
+        } else if entry.op_own == RECEIVED {
+            queue.recv()?.retire_plain(entry.counter, entry.len, &[])?
+        } else {
             return None;
-        }
-        // SAFETY: a route's queue is alive.
-        let queue = unsafe { &*route.queue };
-        let id = match entry.op_own & !(cqe_flags::OWNER | cqe_flags::SOLICITED) {
-            SEND_DONE => {
-                let retired = queue.send.retire(entry.counter)?;
-                return Some(retired.wanted.then_some((retired.id, route.label)));
-            }
-            RECEIVED_INLINE if entry.len as usize <= SHORT_PAYLOAD => {
-                // SAFETY: the CQE holds that many bytes.
-                let payload = unsafe { entry.payload(0, entry.len as usize) };
-                queue.recv()?.retire_plain(entry.counter, entry.len, payload)?
-            }
-            RECEIVED => queue.recv()?.retire_plain(entry.counter, entry.len, &[])?,
-            _ => return None,
         };
-        Some(Some((id, route.label)))
+        let completion = entry.completion(id, queue.label);
+        self.ring.advance(entry.cqe);
+        Some(completion)
     }
 
-    /// Retires any entry. It takes the entry in pieces, so that the caller's stay in registers.
-    #[inline(never)]
-    fn retire_any(
-        &self,
-        cqe: *mut Cqe,
-        op_own: u8,
-        opcode_qpn: u32,
-        counter: u16,
-        len: u32,
-    ) -> Result<Found> {
-        let entry = Entry { cqe, op_own, opcode_qpn, counter, len };
-        let found = if entry.qpn() == GONE {
-            self.retire_orphan(&entry)
-        } else {
-            self.retire_member(&entry)
-        };
-        found.map_err(|why| {
+    /// Polls for any entry. The result is left in the queue, so that the inline path needs no
+    /// room on the stack for it.
+    #[cold]
+    fn poll_any(&self) -> &Cell<Result<Option<Completion>>> {
+        while let Some((cqe, op_own)) = self.ring.peek() {
+            let entry = Entry::read(cqe, op_own);
+            let found = if entry.qpn() == GONE {
+                self.retire_orphan(&entry)
+            } else {
+                self.retire_member(&entry)
+            };
+            let result = found.map(|found| found.map(|(id, label)| entry.completion(id, label)));
             self.ring.advance(cqe);
-            self.impossible(&entry, why)
-        })
+            if !matches!(result, Ok(None)) {
+                self.polled.set(result.map_err(|why| self.impossible(&entry, why)));
+                break;
+            }
+        }
+        &self.polled
     }
 
     fn retire_member(&self, entry: &Entry) -> Result<Found, &'static str> {
-        let (qpn, line) = (entry.qpn(), self.routes.line(entry.qpn()));
-        if line.get().qpn != qpn {
-            let queue = self.members.borrow().queues.get(&qpn).and_then(std::rc::Weak::upgrade);
-            let queue = queue.ok_or("no such queue pair completes here")?;
-            line.set(Route { qpn, label: queue.label, queue: std::rc::Rc::as_ptr(&queue) });
+        if self.routes.get(entry.qpn()).is_none()
+            && let Some(queue) =
+                self.members.borrow().queues.get(&entry.qpn()).and_then(Weak::upgrade)
+        {
+            self.routes.set(&queue);
         }
-        // SAFETY: a route's queue is alive.
-        let queue = unsafe { &*line.get().queue };
+        let queue = self.routes.get(entry.qpn()).ok_or("no such queue pair completes here")?;
         let receive = |len, payload| {
             let id = queue.recv().and_then(|ring| ring.retire(entry.counter, len, payload));
             Ok(Some((id.ok_or("no such receive is posted, or it is shorter")?, queue.label)))
@@ -196,7 +187,7 @@ impl Shared {
             members.reserved.checked_sub(1).filter(|_| is_marked).ok_or("it names QP 0")?;
         // SAFETY: the entry is ours until we advance.
         let index = unsafe { entry.cqe.read() }.srqn_uidx.get();
-        let srq = members.srqs.get(index as usize).and_then(std::rc::Weak::upgrade);
+        let srq = members.srqs.get(index as usize).and_then(Weak::upgrade);
         Ok(srq
             .and_then(|srq| srq.ring.retire(entry.counter, 0, &[]))
             .map(|id| (id, Completion::NO_LABEL)))

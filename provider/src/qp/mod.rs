@@ -176,26 +176,31 @@ impl Queue {
         }
     }
 
-    /// As [`Self::post_inline`], if that needs one block and no look at the ring; else false.
+    /// Sends `header` and `data` inline, if that needs one block and no look at the ring; else false.
     #[inline(always)]
-    fn post_small<P, const N: usize>(
+    fn post_small<const H: usize>(
         &self,
         opcode: u8,
-        prefix: P,
-        parts: [&[u8]; N],
+        header: [u8; H],
+        data: &[u8],
         post: Post,
     ) -> bool {
-        let len: usize = parts.iter().map(|part| part.len()).sum();
-        let room = BB - size_of::<CtrlSeg>() - size_of::<P>() - size_of::<InlineSeg>();
+        let len = H + data.len();
+        let room = BB - size_of::<CtrlSeg>() - size_of::<InlineSeg>();
         if len.wrapping_sub(1) >= room || !self.send.affords(1) {
             return false;
         }
-        let fill = |at| {
-            // SAFETY: it all fits in the block.
-            unsafe { put_inline(put(at, prefix), len, parts) }
-        };
-        // SAFETY: the ring affords the block, and the request names no local memory.
-        unsafe { self.send.post_within_budget(opcode, inline_units::<P>(len), 1, post, fill) };
+        // SAFETY: the ring affords the block, it all fits there, and it names no local memory.
+        unsafe {
+            self.send.post_within_budget(
+                opcode,
+                inline_units::<()>(len),
+                1,
+                post,
+                #[inline(always)]
+                move |at| copy_bytes(put(put(at, inline_segment(len)), header), data),
+            );
+        }
         true
     }
 
@@ -250,6 +255,11 @@ fn inline_units<P>(len: usize) -> usize {
     (size_of::<CtrlSeg>() + size_of::<P>() + segment).div_ceil(DS)
 }
 
+#[inline(always)]
+fn inline_segment(len: usize) -> InlineSeg {
+    InlineSeg { byte_count: (len as u32 | wqe_data::INLINE_SEG).into() }
+}
+
 /// # Safety
 /// `at` must have room for an inline segment of `len` bytes, which is what `parts` come to.
 #[inline(always)]
@@ -259,7 +269,7 @@ unsafe fn put_inline<const N: usize>(at: *mut u8, len: usize, parts: [&[u8]; N])
     }
     // SAFETY: the caller's promise.
     unsafe {
-        let mut at = put(at, InlineSeg { byte_count: (len as u32 | wqe_data::INLINE_SEG).into() });
+        let mut at = put(at, inline_segment(len));
         for part in parts {
             copy_bytes(at, part);
             at = at.add(part.len());

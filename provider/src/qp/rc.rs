@@ -38,10 +38,14 @@ impl RcQp {
     /// into the request.
     #[inline(always)]
     pub fn send_inline(&mut self, data: &[u8], post: Post) -> Result<()> {
-        if self.queue.post_small(post.opcode(SEND, SEND_IMM), (), [data], post) {
+        if self.queue.post_small(post.opcode(SEND, SEND_IMM), [], data, post) {
             return Ok(());
         }
-        std::hint::cold_path();
+        self.send_longer(data, post)
+    }
+
+    #[inline(never)]
+    fn send_longer(&mut self, data: &[u8], post: Post) -> Result<()> {
         self.send_parts([data], post)
     }
 
@@ -176,15 +180,15 @@ impl RcQp {
 #[doc(hidden)]
 impl RcQp {
     /// Sends the parts as one inline message.
-    #[inline(never)]
+    #[inline]
     pub fn send_parts<const N: usize>(&mut self, parts: [&[u8]; N], post: Post) -> Result<()> {
         self.queue.post_inline(post.opcode(SEND, SEND_IMM), (), parts, post)
     }
 
     /// As `send_parts`, if that can be done with no call; else false.
     #[inline(always)]
-    pub fn send_small<const N: usize>(&mut self, parts: [&[u8]; N], post: Post) -> bool {
-        self.queue.post_small(SEND, (), parts, post)
+    pub fn send_small<const H: usize>(&mut self, header: [u8; H], data: &[u8], post: Post) -> bool {
+        self.queue.post_small(SEND, header, data, post)
     }
 }
 

@@ -70,7 +70,7 @@ impl RcQp {
                 .error(ErrorKind::InvalidInput, "a key cannot be bound to 0 bytes"));
         }
         if plan.umr_strong_fence {
-            post.flags = post.flags & !ctrl_flags::FENCE | ctrl_flags::STRONG_ORDERING;
+            post = post.with_flags(post.flags() & !ctrl_flags::FENCE | ctrl_flags::STRONG_ORDERING);
         }
         let value = key.value & !TAG | key.value.wrapping_add(1) & TAG;
         let units = count.next_multiple_of(UMR_ALIGNMENT / DS);

@@ -8,15 +8,12 @@ use bellpull_driver::mmio::{after_ownership_check, write_record};
 
 use super::{entries, record};
 
-/// The card sees 24 bits of the consumer's counter. The rest start at their highest, so that all
-/// 32 wrap when those do, and a fault there shows within a test.
-const FIRST: u32 = !cq_doorbell::INDEX_MASK;
-
 pub(crate) struct CompletionRing {
     /// The entry to look at next.
     next: Cell<*mut Cqe>,
     /// The ownership bit of the entries of this pass.
     owner: Cell<u8>,
+    /// Wraps at 24 bits, as the card's counter does.
     consumed: Cell<u32>,
     record: *mut u32,
     stride: usize,
@@ -39,7 +36,7 @@ impl CompletionRing {
         Self {
             next: Cell::new(first),
             owner: Cell::new(0),
-            consumed: Cell::new(FIRST),
+            consumed: Cell::new(0),
             record: record(memory, dbr::CQ_SET_CI),
             stride,
             first,
@@ -52,8 +49,8 @@ impl CompletionRing {
         self.stride > size_of::<Cqe>()
     }
 
-    /// The next entry and its `op_own`, if the card has written it. It is ours until
-    /// [`Self::advance`].
+    /// The next entry and its `op_own`, less the ownership bit, if the card has written it. It
+    /// is ours until [`Self::advance`].
     #[inline(always)]
     pub fn peek(&self) -> Option<(*mut Cqe, u8)> {
         Self::owned(self.next.get(), self.owner.get())
@@ -62,8 +59,8 @@ impl CompletionRing {
     #[inline(always)]
     fn owned(entry: *mut Cqe, owner: u8) -> Option<(*mut Cqe, u8)> {
         // SAFETY: the entry is inside the ring.
-        let op_own = unsafe { (&raw const (*entry).op_own).read_volatile() };
-        if (op_own ^ owner) & cqe_flags::OWNER != 0 {
+        let op_own = unsafe { (&raw const (*entry).op_own).read_volatile() } ^ owner;
+        if op_own & cqe_flags::OWNER != 0 {
             return None;
         }
         after_ownership_check();
@@ -78,18 +75,20 @@ impl CompletionRing {
     /// Gives the entry from [`Self::peek`] back to the card.
     #[inline(always)]
     pub fn advance(&self, entry: *mut Cqe) {
+        let mut consumed = self.consumed.get() + 1;
         match self.after(entry) {
             Some(next) => self.next.set(next),
             None => {
                 std::hint::cold_path();
+                // The ring's size divides 2^24, so the counter can wrap only here.
+                consumed &= cq_doorbell::INDEX_MASK;
                 self.next.set(self.first);
                 self.owner.set(self.owner.get() ^ cqe_flags::OWNER);
             }
         }
-        let consumed = self.consumed.get().wrapping_add(1);
         self.consumed.set(consumed);
         // SAFETY: the record is this ring's.
-        unsafe { write_record(self.record, consumed & cq_doorbell::INDEX_MASK) };
+        unsafe { write_record(self.record, consumed) };
     }
 
     /// Every entry that the card has written and we have not consumed. They are ours to change.

@@ -21,8 +21,11 @@ pub unsafe fn copy_bytes(to: *mut u8, from: &[u8]) {
     // SAFETY: each arm moves no byte outside `0..len`.
     unsafe {
         if len.wrapping_sub(8) <= 8 {
-            copy_ends::<u64>(to, from);
-        } else if len > 64 {
+            return copy_ends::<u64>(to, from);
+        }
+        // Not rare, but this lets the shortest messages run straight through.
+        std::hint::cold_path();
+        if len > 64 {
             to.copy_from_nonoverlapping(from.as_ptr(), len);
         } else if len > 32 {
             copy_ends::<[u8; 32]>(to, from);

@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use bellpull_driver::card::Ring;
 use bellpull_driver::format::{DataSeg, SrqNextSeg, dbr, wqe_data};
-use bellpull_driver::mmio::write_record;
+use bellpull_driver::mmio::write_counter;
 
 use super::copy::copy_bytes;
 use super::{entries, put, record, scatter};
@@ -21,11 +21,11 @@ struct Slot {
     address: Cell<*mut u8>,
     /// The length of a receive with one range; else 0.
     len: Cell<u32>,
-    /// The length of any other receive, plus one; else 0.
-    list_limit: Cell<u32>,
+    /// Whether any other receive is posted.
+    is_list: Cell<bool>,
     next: Cell<u16>,
-    /// From the ring's start to this entry's data segments.
-    offset: u32,
+    /// The entry's data segments.
+    segments: *mut u8,
 }
 
 /// The sizes of a receive ring.
@@ -52,7 +52,6 @@ impl Shape {
 }
 
 pub(crate) struct RecvRing {
-    entries: *mut u8,
     record: *mut u32,
     slots: Box<[Slot]>,
     max_message: usize,
@@ -80,12 +79,11 @@ impl RecvRing {
             id: Cell::new(0),
             address: Cell::new(std::ptr::null_mut()),
             len: Cell::new(0),
-            list_limit: Cell::new(0),
+            is_list: Cell::new(false),
             next: Cell::new((index + 1) & mask),
-            offset: (usize::from(index) * shape.stride() + shape.prefix()) as u32,
+            segments: entries(memory, usize::from(index) * shape.stride() + shape.prefix()),
         };
         let ring = Self {
-            entries: entries(memory, 0),
             record: record(memory, dbr::RCV),
             slots: (0..=mask).map(slot).collect(),
             max_message: shape.max_message as usize,
@@ -124,7 +122,7 @@ impl RecvRing {
 
     #[inline(always)]
     fn segment(&self, slot: &Slot, n: usize) -> *mut u8 {
-        self.entries.wrapping_add(slot.offset as usize + n * size_of::<DataSeg>())
+        slot.segments.wrapping_add(n * size_of::<DataSeg>())
     }
 
     fn link(&self, slot: &Slot, next: u16) {
@@ -162,7 +160,7 @@ impl RecvRing {
                 self.announce(slot, id);
                 Ok(())
             }
-            _ => self.post_list(slot, sges, id),
+            _ => self.post_list(sges, id),
         }
     }
 
@@ -173,18 +171,19 @@ impl RecvRing {
         let posts = self.posts.get().wrapping_add(1);
         self.posts.set(posts);
         // SAFETY: the record is this ring's.
-        unsafe { write_record(self.record, posts.into()) };
+        unsafe { write_counter(self.record, posts) };
     }
 
     #[cold]
-    fn post_list(&self, slot: &Slot, sges: &[Sge], id: u64) -> Result<()> {
-        let (count, len) = super::measure(sges, self.shape.sges as usize, self.max_message)?;
+    fn post_list(&self, sges: &[Sge], id: u64) -> Result<()> {
+        let slot = self.slot(self.head.get());
+        let (count, _) = super::measure(sges, self.shape.sges as usize, self.max_message)?;
         for (n, sge) in sges.iter().filter(|sge| sge.len > 0).enumerate() {
             // SAFETY: the entry has room for `shape.sges` segments.
             unsafe { put(self.segment(slot, n), sge.segment()) };
         }
         self.end_list(slot, count);
-        slot.list_limit.set(len as u32 + 1);
+        slot.is_list.set(true);
         self.announce(slot, id);
         Ok(())
     }
@@ -211,23 +210,23 @@ impl RecvRing {
     pub fn retire(&self, counter: u16, len: u32, payload: &[u8]) -> Option<u64> {
         let index = counter & self.mask;
         let (slot, tail) = (self.slot(index), self.slot(self.tail.get()));
-        let room = if slot.len.get() > 0 {
-            slot.len.get()
-        } else {
-            slot.list_limit.get().checked_sub(1)?
-        };
-        if len > room || !(self.shape.linked || tail.next.get() == index) {
-            return None;
-        }
         let segments = (0..self.shape.sges as usize).map(|n| {
             // SAFETY: the entry has this many segments, and only we write them.
             unsafe { self.segment(slot, n).cast::<DataSeg>().read() }
         });
+        let segments = segments.take_while(|segment| segment.byte_count.get() > 0);
+        let is_posted = slot.len.get() > 0 || slot.is_list.get();
+        let is_in_turn = self.shape.linked || tail.next.get() == index;
+        if !(is_posted && is_in_turn)
+            || len > segments.clone().map(|segment| segment.byte_count.get()).sum()
+        {
+            return None;
+        }
         // SAFETY: whoever posted the receive promised that its ranges may be written until now.
-        unsafe { scatter(payload, segments.take_while(|segment| segment.byte_count.get() > 0)) };
+        unsafe { scatter(payload, segments) };
         self.end_list(slot, 1);
         slot.len.set(0);
-        slot.list_limit.set(0);
+        slot.is_list.set(false);
         self.link(tail, index);
         self.tail.set(index);
         Some(slot.id.get())

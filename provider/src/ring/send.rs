@@ -4,6 +4,7 @@
 //! slack behind it, and its tail is then copied to the start.
 
 use std::cell::Cell;
+use std::mem::offset_of;
 use std::rc::Rc;
 
 use bellpull_driver::card::Ring;
@@ -19,16 +20,35 @@ use crate::{Error, ErrorKind, Post, Result};
 /// The bytes that a send ring needs behind its end.
 pub(crate) const SLACK: usize = MAX_WQEBBS * BB;
 
-/// What we remember of the request that starts at a block.
-#[derive(Clone, Copy, Default)]
-struct Sent {
-    id: u64,
-    /// The request's counter, which its completion must repeat.
-    start: u16,
-    blocks: u8,
-    /// Whether the caller asked for its completion.
-    wanted: bool,
+const _: () =
+    assert!(offset_of!(CtrlSeg, opmod_idx_opcode) == 0 && offset_of!(CtrlSeg, qpn_ds) == 4);
+
+/// The same pointer. The compiler can no longer see that it is a sum, so it keeps it in one
+/// register, and does not add it up again for each use.
+#[inline(always)]
+fn settled(mut pointer: *mut u8) -> *mut u8 {
+    // SAFETY: the template is a comment.
+    #[expect(clippy::pointers_in_nomem_asm_block, reason = "nothing is read through it")]
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) pointer, options(pure, nomem, nostack, preserves_flags))
+    };
+    pointer
 }
+
+/// What we remember of the request that starts at a block.
+#[derive(Clone, Default)]
+struct Sent {
+    id: Cell<u64>,
+    /// The request's counter, which its completion must repeat, and [`WANTED`] or [`UNWANTED`].
+    /// It is 0 once the request has completed.
+    mark: Cell<u32>,
+    /// The counter of the next request.
+    end: Cell<u16>,
+}
+
+/// Whether the caller asked for a request's completion.
+const WANTED: u32 = 1 << 16;
+const UNWANTED: u32 = 2 << 16;
 
 /// A request that has completed, and so has every request before it.
 pub(crate) struct Retired {
@@ -39,16 +59,16 @@ pub(crate) struct Retired {
 pub(crate) struct SendRing {
     entries: *mut u8,
     record: *mut u32,
-    sent: Box<[Cell<Sent>]>,
+    sent: Box<[Sent]>,
     register: Rc<Register>,
-    /// The second word of a control segment, less the size.
-    qpn_word: u32,
+    /// The first two words of a send's control segment, less its counter and size.
+    send_words: u64,
     mask: u16,
     /// Counts blocks, and wraps at 16 bits as the card's counter does.
     head: Cell<u16>,
     tail: Cell<u16>,
-    /// The blocks that can be posted before [`Self::replenish`] must look at the ring again.
-    budget: Cell<usize>,
+    /// How far `head` may go before [`Self::replenish`] must look at the ring again.
+    limit: Cell<u16>,
     /// The most blocks that the next doorbell may copy: 0 while requests are held back.
     copyable: Cell<usize>,
     /// The last of the requests that wait for a doorbell.
@@ -75,12 +95,13 @@ impl SendRing {
         Self {
             entries: entries(memory, offset),
             record: record(memory, dbr::SND),
-            sent: vec![Cell::default(); blocks as usize].into(),
-            qpn_word: qpn << wqe_ctrl::QPN_SHIFT,
+            sent: vec![Sent::default(); blocks as usize].into(),
+            send_words: u64::from(wqe_opcode::SEND) << u32::BITS
+                | u64::from(qpn << wqe_ctrl::QPN_SHIFT),
             mask: (blocks - 1) as u16,
             head: Cell::new(0),
             tail: Cell::new(0),
-            budget: Cell::new(0),
+            limit: Cell::new(0),
             copyable: Cell::new(register.blueflame_bytes() / BB),
             held: Cell::new(None),
             fence: Cell::new(0),
@@ -93,7 +114,7 @@ impl SendRing {
     /// Allows posting, once the queue pair is ready to send.
     pub fn open(&self) {
         self.ready.set(true);
-        self.budget.set(self.longest_silence());
+        self.set_budget(self.longest_silence());
     }
 
     pub fn depth(&self) -> usize {
@@ -104,15 +125,19 @@ impl SendRing {
         self.depth() - usize::from(self.head.get().wrapping_sub(self.tail.get()))
     }
 
-    /// Only a completion frees blocks, so a ring must never fill with unsignalled requests.
+    /// Only a completion frees blocks, so unsignalled requests must leave room for the largest.
     fn longest_silence(&self) -> usize {
-        self.depth() / 4
+        self.depth() / 2
+    }
+
+    fn set_budget(&self, blocks: usize) {
+        self.limit.set(self.head.get().wrapping_add(blocks as u16));
     }
 
     /// Whether a request of `blocks` blocks can go to [`Self::post_within_budget`].
     #[inline(always)]
     pub fn affords(&self, blocks: usize) -> bool {
-        blocks <= self.budget.get()
+        blocks <= self.limit.get().wrapping_sub(self.head.get()).into()
     }
 
     /// Posts a request of `units` 16-byte units. `fill` writes all but the control segment.
@@ -130,7 +155,7 @@ impl SendRing {
     ) -> Result<()> {
         let blocks = units.div_ceil(BB / DS);
         if !self.affords(blocks) {
-            post.flags = self.replenish(blocks, post.flags)?;
+            post = post.with_flags(self.replenish(blocks, post.flags())?);
         }
         // SAFETY: the caller's promise, and the budget now covers the request.
         unsafe { self.post_within_budget(opcode, units, blocks, post, fill) };
@@ -151,35 +176,35 @@ impl SendRing {
         post: Post,
         fill: impl FnOnce(*mut u8),
     ) {
-        self.budget.set(self.budget.get() - blocks);
         let start = self.head.get();
         let head = start.wrapping_add(blocks as u16);
         self.head.set(head);
         let index = usize::from(start & self.mask);
+        // The commonest opcode is in the template, so that it costs nothing.
+        let words = self.send_words ^ u64::from(opcode ^ wqe_opcode::SEND) << u32::BITS;
+        let words =
+            words | u64::from(start) << (u32::BITS + wqe_ctrl::WQE_INDEX_SHIFT) | units as u64;
         let control = CtrlSeg {
-            opmod_idx_opcode: (u32::from(start) << wqe_ctrl::WQE_INDEX_SHIFT | u32::from(opcode))
-                .into(),
-            qpn_ds: (self.qpn_word | units as u32).into(),
-            fm_ce_se: post.flags,
-            imm: post.immediate.unwrap_or(0).into(),
+            fm_ce_se: post.flags(),
+            imm: post.immediate_data().into(),
             ..CtrlSeg::default()
         };
+        let mark = u32::from(start) | if post.is_wanted() { WANTED } else { UNWANTED };
         // SAFETY: the index is masked, the budget says that these blocks are free, and the slack
         // takes what runs past the end.
         unsafe {
-            self.sent.get_unchecked(index).set(Sent {
-                id: post.id,
-                start,
-                blocks: blocks as u8,
-                wanted: post.wanted,
-            });
-            let request = self.entries.add(index * BB);
-            fill(put(request, control));
+            let sent = self.sent.get_unchecked(index);
+            sent.id.set(post.id);
+            sent.mark.set(mark);
+            sent.end.set(head);
+            let request = settled(self.entries.add(index * BB));
+            let [_, rest]: [u64; 2] = zerocopy::transmute!(control);
+            fill(put(put(request, words.to_be()), rest));
             if blocks > 1 && index + blocks > self.depth() {
                 let end = self.entries.add(self.depth() * BB);
                 end.copy_to_nonoverlapping(self.entries, (index + blocks - self.depth()) * BB);
             }
-            if post.more {
+            if post.has_more() {
                 self.held.set(Some(request));
                 self.copyable.set(0);
             } else if blocks <= self.copyable.get() {
@@ -210,7 +235,7 @@ impl SendRing {
     /// Makes the next request wait for the UMR that was just posted.
     pub fn fence_next(&self) {
         self.fence.set(ctrl_flags::INITIATOR_SMALL_FENCE);
-        self.budget.set(0);
+        self.set_budget(0);
     }
 
     /// Finds room for a request and some after it. Returns the request's flags, now signalled.
@@ -225,7 +250,7 @@ impl SendRing {
             self.ring();
             return Err(Error::WOULD_BLOCK);
         }
-        self.budget.set(free.min(blocks + self.longest_silence()));
+        self.set_budget(free.min(blocks + self.longest_silence()));
         // Each of the other fences includes the small one.
         let fence = self.fence.replace(0);
         let has_fence = flags & (ctrl_flags::FENCE | ctrl_flags::STRONG_ORDERING) != 0;
@@ -234,16 +259,34 @@ impl SendRing {
 
     /// Frees the blocks up to the end of the request at `counter`. `None` if no outstanding
     /// request starts there.
-    #[inline(always)]
     pub fn retire(&self, counter: u16) -> Option<Retired> {
-        // SAFETY: the index is masked.
-        let sent = unsafe { self.sent.get_unchecked(usize::from(counter & self.mask)) }.get();
-        let (end, head) = (counter.wrapping_add(sent.blocks.into()), self.head.get());
-        if sent.start != counter || head.wrapping_sub(end) >= head.wrapping_sub(self.tail.get()) {
+        if counter.wrapping_sub(self.tail.get()) >= self.head.get().wrapping_sub(self.tail.get()) {
             return None;
         }
-        self.tail.set(end);
-        Some(Retired { id: sent.id, wanted: sent.wanted })
+        let retire =
+            |mark, wanted| Some(Retired { id: self.retire_marked(counter, mark)?, wanted });
+        retire(WANTED, true).or_else(|| retire(UNWANTED, false))
+    }
+
+    /// As [`Self::retire`], for a request whose completion was asked for; else `None`. Such a mark
+    /// lasts only while its request is outstanding, so it stands for the check against `head`.
+    #[inline(always)]
+    pub fn retire_wanted(&self, counter: u16) -> Option<u64> {
+        self.retire_marked(counter, WANTED)
+    }
+
+    #[inline(always)]
+    fn retire_marked(&self, counter: u16, mark: u32) -> Option<u64> {
+        // SAFETY: the index is masked.
+        let slot = unsafe { self.sent.get_unchecked(usize::from(counter & self.mask)) };
+        if slot.mark.get() != u32::from(counter) | mark
+            || (counter.wrapping_sub(self.tail.get()) as i16) < 0
+        {
+            return None;
+        }
+        slot.mark.set(0);
+        self.tail.set(slot.end.get());
+        Some(slot.id.get())
     }
 
     /// Delivers the result of the read or atomic at `counter`, which came in its completion entry.

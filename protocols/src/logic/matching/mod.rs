@@ -27,7 +27,7 @@ pub struct Key {
 }
 
 /// The mask of a key, and whether it names a source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Shape {
     mask: u64,
     by_source: bool,

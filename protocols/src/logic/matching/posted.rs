@@ -3,15 +3,14 @@
 use super::queues::{Linked, Queues};
 use super::{Key, Shape};
 
-/// Unused shapes are kept up to this many, so that a program with a few never adds or removes one.
-const KEPT_SHAPES: usize = 4;
-
 /// An index of the posted receives among the caller's request slots.
 #[derive(Default)]
 pub struct Posted {
     queues: Queues,
-    /// Each shape, and how many receives have it.
-    shapes: Vec<(Shape, usize)>,
+    /// The shape that was posted last, and how many receives have it.
+    latest: (Shape, usize),
+    /// The same for the other shapes in use.
+    others: Vec<(Shape, usize)>,
 }
 
 impl Posted {
@@ -20,28 +19,38 @@ impl Posted {
         self.queues.fit(slots);
     }
 
+    /// Whether a receive can go to [`Self::push_alike`].
     #[inline(always)]
-    pub fn push(&mut self, slots: &mut [impl Linked], slot: u32, key: Key) {
-        match self.shapes.iter_mut().find(|(shape, _)| *shape == key.shape()) {
-            Some((_, count)) => *count += 1,
-            None => self.add_shape(key.shape()),
-        }
+    pub fn is_alike(&self, key: &Key) -> bool {
+        self.latest.0 == key.shape()
+    }
+
+    #[inline(always)]
+    pub fn push_alike(&mut self, slots: &mut [impl Linked], slot: u32, key: Key) {
+        self.latest.1 += 1;
         self.queues.push(slots, slot, key);
     }
 
-    #[cold]
-    fn add_shape(&mut self, shape: Shape) {
-        self.shapes.push((shape, 1));
+    pub fn push(&mut self, slots: &mut [impl Linked], slot: u32, key: Key) {
+        if !self.is_alike(&key) {
+            let at = self.others.iter().position(|(shape, _)| *shape == key.shape());
+            let new = at.map_or((key.shape(), 0), |at| self.others.swap_remove(at));
+            let old = std::mem::replace(&mut self.latest, new);
+            self.others.extend(Some(old).filter(|(_, count)| *count > 0));
+        }
+        self.push_alike(slots, slot, key);
     }
 
     #[inline(always)]
     pub fn remove(&mut self, slots: &mut [impl Linked], slot: u32) {
+        let key = slots[slot as usize].link().key;
         self.queues.remove(slots, slot);
-        let shape = slots[slot as usize].link().key.shape();
-        if let Some(at) = self.shapes.iter().position(|(other, _)| *other == shape) {
-            self.shapes[at].1 -= 1;
-            if self.shapes.len() > KEPT_SHAPES && self.shapes[at].1 == 0 {
-                self.shapes.swap_remove(at);
+        if self.is_alike(&key) {
+            self.latest.1 -= 1;
+        } else if let Some(at) = self.others.iter().position(|(shape, _)| *shape == key.shape()) {
+            self.others[at].1 -= 1;
+            if self.others[at].1 == 0 {
+                self.others.swap_remove(at);
             }
         }
     }
@@ -55,8 +64,24 @@ impl Posted {
         source: u64,
         order: impl Fn(&T) -> u64,
     ) -> Option<u32> {
-        let mut first = None;
-        for (shape, _) in self.shapes.iter().filter(|(_, count)| *count > 0) {
+        if !self.others.is_empty() {
+            return self.take_among_shapes(slots, tag, source, order);
+        }
+        let slot = self.queues.pop(slots, &self.latest.0.key(tag, source))?;
+        self.latest.1 -= 1;
+        Some(slot)
+    }
+
+    #[inline(never)]
+    fn take_among_shapes<T: Linked>(
+        &mut self,
+        slots: &mut [T],
+        tag: u64,
+        source: u64,
+        order: impl Fn(&T) -> u64,
+    ) -> Option<u32> {
+        let mut first = self.queues.front(slots, &self.latest.0.key(tag, source));
+        for (shape, _) in &self.others {
             let Some(slot) = self.queues.front(slots, &shape.key(tag, source)) else { continue };
             if first.is_none_or(|other: u32| {
                 order(&slots[slot as usize]) < order(&slots[other as usize])

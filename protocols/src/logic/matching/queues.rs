@@ -97,9 +97,31 @@ impl Queues {
     /// Takes `slot` out of its queue, wherever in it it is.
     #[inline(always)]
     pub fn remove(&mut self, slots: &mut [impl Linked], slot: u32) {
-        let Link { key, next, previous, chain } = *slots[slot as usize].link();
+        let key = slots[slot as usize].link().key;
         let bucket = self.bucket(&key);
-        let (head, before) = self.find(slots, bucket, &key);
+        let place = self.find(slots, bucket, &key);
+        self.unlink(slots, slot, bucket, place);
+    }
+
+    /// Takes the oldest slot with this key.
+    #[inline(always)]
+    pub fn pop(&mut self, slots: &mut [impl Linked], key: &Key) -> Option<u32> {
+        let bucket = self.bucket(key);
+        let place @ (head, _) = self.find(slots, bucket, key);
+        slots.get(head as usize)?;
+        self.unlink(slots, head, bucket, place);
+        Some(head)
+    }
+
+    #[inline(always)]
+    fn unlink(
+        &mut self,
+        slots: &mut [impl Linked],
+        slot: u32,
+        bucket: usize,
+        (head, before): (u32, u32),
+    ) {
+        let Link { next, previous, chain, .. } = *slots[slot as usize].link();
         let mut heir = chain;
         if next != slot {
             slots[previous as usize].link_mut().next = next;

@@ -22,17 +22,16 @@ struct Receives {
     // Before the memory that it points into.
     srq: Srq,
     frames: Region,
+    /// The start of `frames`, which is three loads away there.
+    base: *mut u8,
     frame_room: usize,
 }
 
 impl Receives {
     #[inline(always)]
     fn post(&mut self, offset: u64) -> Result<()> {
-        let sge = Sge::new(
-            self.frames.as_ptr().wrapping_add(offset as usize),
-            self.frame_room,
-            self.frames.local(),
-        );
+        let sge =
+            Sge::new(self.base.wrapping_add(offset as usize), self.frame_room, self.frames.local());
         // SAFETY: the range is in the region, which outlives the queues, and its last frame has
         // been dealt with.
         unsafe { self.srq.post_recv(&[sge], offset) }
@@ -44,8 +43,12 @@ impl Inbox {
         let (cq, srq) = (device.cq()?, device.srq()?);
         let count = srq.capacity();
         let frames = device.alloc(count * STRIDE, Access::LOCAL)?;
-        let mut receives =
-            Receives { srq, frames, frame_room: MAX_FRAME.min(device.max_message()) };
+        let mut receives = Receives {
+            srq,
+            base: frames.as_ptr(),
+            frames,
+            frame_room: MAX_FRAME.min(device.max_message()),
+        };
         (0..count).try_for_each(|n| receives.post((n * STRIDE) as u64))?;
         Ok(Self { cqs: vec![cq], receives })
     }
@@ -84,11 +87,10 @@ impl Inbox {
         let mut busy = false;
         for cq in &mut self.cqs {
             for _ in 0..BURST {
-                match cq.poll() {
-                    Ok(None) => break,
-                    Ok(Some(completion)) => deliver(&mut self.receives, &completion, sink),
-                    Err(error) => sink.broken(error),
+                if !cq.has_entry() {
+                    break;
                 }
+                take_one(cq, &mut self.receives, sink);
                 busy = true;
             }
         }
@@ -102,32 +104,44 @@ pub enum Towards<'a> {
     Queue(&'a QpAddress),
 }
 
-#[inline(always)]
-fn deliver(receives: &mut Receives, completion: &Completion, sink: &mut impl Sink) {
-    let peer = completion.label() as usize;
-    if !completion.is_ok() {
-        report(*completion, sink);
-    } else if completion.is_recv() {
-        // A write with immediate data fills nothing, so it reads as a frame with no header.
-        let len = if completion.operation() == Operation::RecvWrite { 0 } else { completion.len() };
-        let start = receives.frames.as_ptr().wrapping_add(completion.id() as usize);
-        // SAFETY: the provider checked the length against the receive's. The card is done with
-        // that receive, and no peer has a key to the region.
-        sink.frame(peer, unsafe { std::slice::from_raw_parts(start, len) });
-    } else if completion.id() == BOUNCED {
-        sink.bounced(peer);
-    } else if let Some(work) = work_of(completion.id()) {
-        sink.done(peer, work);
-    }
-    if completion.is_recv()
-        && let Err(error) = receives.post(completion.id())
-    {
-        sink.broken(error);
+/// Not inline, so that a poll that finds nothing sets nothing up.
+#[inline(never)]
+fn take_one(cq: &mut Cq, receives: &mut Receives, sink: &mut impl Sink) {
+    match cq.poll() {
+        Ok(Some(completion)) => deliver(receives, &completion, sink),
+        Ok(None) => {}
+        Err(error) => sink.broken(error),
     }
 }
 
+#[inline(always)]
+fn deliver(receives: &mut Receives, completion: &Completion, sink: &mut impl Sink) {
+    let (peer, id) = (completion.label() as usize, completion.id());
+    if !completion.is_ok() {
+        return report(receives, *completion, sink);
+    }
+    if !completion.is_recv() {
+        return if id == BOUNCED {
+            sink.bounced(peer)
+        } else {
+            work_of(id).map_or((), |work| sink.done(peer, work))
+        };
+    }
+    // A write with immediate data fills nothing, so it reads as a frame with no header.
+    let len = if completion.operation() == Operation::RecvWrite { 0 } else { completion.len() };
+    // SAFETY: the provider checked the length against the receive's. The card is done with that
+    // receive, and no peer has a key to the region.
+    sink.frame(peer, unsafe {
+        std::slice::from_raw_parts(receives.base.wrapping_add(id as usize), len)
+    });
+    receives.post(id).unwrap_or_else(|error| sink.broken(error));
+}
+
 #[cold]
-fn report(completion: Completion, sink: &mut impl Sink) {
+fn report(receives: &mut Receives, completion: Completion, sink: &mut impl Sink) {
+    if completion.is_recv() {
+        receives.post(completion.id()).unwrap_or_else(|error| sink.broken(error));
+    }
     // A sender that gave up half way has spoilt one shared receive, and nothing else.
     if completion.label() != Completion::NO_LABEL
         && !completion.is_abandoned()

@@ -6,7 +6,7 @@ use bellpull_provider::{Access, Device, IndirectKey, MemoryKey, Post, RcQp, Remo
 
 use super::bounce::{BATCH, Bounce, Pool};
 use super::{BOUNCED, UNWATCHED, id_of};
-use crate::logic::frame::Frame;
+use crate::logic::frame::{Frame, HEADER};
 use crate::transport::Work;
 use crate::{Buffer, Error, ErrorKind, Result};
 
@@ -29,8 +29,8 @@ impl Link {
 
     /// Sends a frame of one part, if it fits one block and the ring has room at hand.
     #[inline(always)]
-    pub fn send_small(&mut self, header: &[u8], body: &[u8]) -> bool {
-        self.qp.send_small([header, body], Post::unsignalled(UNWATCHED))
+    pub fn send_small(&mut self, header: [u8; HEADER], body: &[u8]) -> bool {
+        self.qp.send_small(header, body, Post::unsignalled(UNWATCHED))
     }
 
     /// Reads a part of what the peer lent.
