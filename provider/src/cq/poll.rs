@@ -102,14 +102,17 @@ impl Shared {
         let queue = self.routes.get(entry.qpn())?;
         let id = if entry.op_own == SEND_DONE {
             queue.send.retire_wanted(entry.counter)?
-        } else if entry.op_own == RECEIVED_INLINE {
-            // SAFETY: the CQE holds that many bytes.
-            let payload = unsafe { entry.payload(0, SHORT_PAYLOAD) }.get(..entry.len as usize)?;
-            queue.recv()?.retire_plain(entry.counter, entry.len, payload)?
-        } else if entry.op_own == RECEIVED {
-            queue.recv()?.retire_plain(entry.counter, entry.len, &[])?
         } else {
-            return None;
+            let ring = queue.recv()?;
+            match entry.op_own {
+                RECEIVED_INLINE => {
+                    // SAFETY: the CQE holds that many bytes.
+                    let payload = unsafe { entry.payload(0, SHORT_PAYLOAD) };
+                    ring.retire_plain(entry.counter, entry.len, payload.get(..entry.len as usize)?)?
+                }
+                RECEIVED => ring.retire_plain(entry.counter, entry.len, &[])?,
+                _ => return None,
+            }
         };
         let completion = entry.completion(id, queue.label);
         self.ring.advance(entry.cqe);

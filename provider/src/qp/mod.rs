@@ -252,7 +252,8 @@ impl Drop for Queue {
 #[inline(always)]
 fn inline_units<P>(len: usize) -> usize {
     let segment = if len == 0 { 0 } else { size_of::<InlineSeg>() + len };
-    (size_of::<CtrlSeg>() + size_of::<P>() + segment).div_ceil(DS)
+    // Three instructions fewer than `div_ceil`, which allows for overflow.
+    (size_of::<CtrlSeg>() + size_of::<P>() + segment + (DS - 1)) >> DS.ilog2()
 }
 
 #[inline(always)]

@@ -26,7 +26,7 @@ const _: () =
 /// The same pointer. The compiler can no longer see that it is a sum, so it keeps it in one
 /// register, and does not add it up again for each use.
 #[inline(always)]
-fn settled(mut pointer: *mut u8) -> *mut u8 {
+fn settled<T>(mut pointer: *mut T) -> *mut T {
     // SAFETY: the template is a comment.
     #[expect(clippy::pointers_in_nomem_asm_block, reason = "nothing is read through it")]
     unsafe {
@@ -193,7 +193,7 @@ impl SendRing {
         // SAFETY: the index is masked, the budget says that these blocks are free, and the slack
         // takes what runs past the end.
         unsafe {
-            let sent = self.sent.get_unchecked(index);
+            let sent = &*settled(self.sent.as_ptr().add(index).cast_mut());
             sent.id.set(post.id);
             sent.mark.set(mark);
             sent.end.set(head);
