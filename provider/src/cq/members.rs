@@ -56,8 +56,10 @@ impl Routes {
 
 pub(super) struct Members {
     pub entries: u32,
-    /// The entries that queue pairs have reserved, and that those which are gone still fill.
-    pub reserved: usize,
+    /// The entries that queue pairs have reserved.
+    reserved: usize,
+    /// The entries that queue pairs which are gone still fill.
+    pub orphans: usize,
     pub queues: HashMap<u32, Weak<Queue>>,
     /// An index here stays good while the SRQ lives.
     pub srqs: Vec<Weak<SharedQueue>>,
@@ -65,7 +67,7 @@ pub(super) struct Members {
 
 impl Members {
     pub fn new(entries: u32) -> Self {
-        Self { entries, reserved: 0, queues: HashMap::new(), srqs: Vec::new() }
+        Self { entries, reserved: 0, orphans: 0, queues: HashMap::new(), srqs: Vec::new() }
     }
 
     fn index_of(&self, srq: &Rc<SharedQueue>) -> Option<usize> {
@@ -83,7 +85,8 @@ impl Shared {
         let needed = own + new_srq.map_or(0, |srq| srq.ring.capacity());
         // One entry is kept spare. The card can then reuse an entry only after we have polled the
         // next one, which puts a barrier behind our reads of it.
-        let left = (members.entries as usize - 1).saturating_sub(members.reserved + shared);
+        let left = (members.entries as usize - 1)
+            .saturating_sub(members.reserved + members.orphans + shared);
         if needed <= left {
             return Ok(());
         }
@@ -129,7 +132,7 @@ impl Shared {
             entry.op_own = opcode << cqe::OPCODE_SHIFT | entry.op_own & cqe_flags::OWNER;
             (entry.s_wqe_opcode_qpn, entry.srqn) = (GONE.into(), srq.into());
             (entry.syndrome, entry.vendor_err_synd) = (cqe_syndrome::WR_FLUSH_ERR, 0);
-            members.reserved += 1;
+            members.orphans += 1;
         }
     }
 }

@@ -186,8 +186,8 @@ impl Shared {
         let mut members = self.members.borrow_mut();
         let is_marked =
             matches!(entry.op_own >> cqe::OPCODE_SHIFT, cqe_opcode::REQ_ERR | cqe_opcode::RESP_ERR);
-        members.reserved =
-            members.reserved.checked_sub(1).filter(|_| is_marked).ok_or("it names QP 0")?;
+        members.orphans =
+            members.orphans.checked_sub(1).filter(|_| is_marked).ok_or("it names QP 0")?;
         // SAFETY: the entry is ours until we advance.
         let index = unsafe { entry.cqe.read() }.srqn_uidx.get();
         let srq = members.srqs.get(index as usize).and_then(Weak::upgrade);
