@@ -107,6 +107,10 @@ impl RcQp {
     #[doc(hidden)]
     pub fn connect_by(&mut self, peer: &QpAddress, path: Path) -> Result<()> {
         let queue = &self.queue;
+        if queue.send.is_open() {
+            let text = format_args!("QP {:#x} is already connected", queue.qpn());
+            return Err(queue.device().error(ErrorKind::InvalidInput, text));
+        }
         let plan = queue.device().plan();
         let connection = Connection {
             path,

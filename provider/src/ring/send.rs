@@ -117,6 +117,10 @@ impl SendRing {
         self.set_budget(self.longest_silence());
     }
 
+    pub fn is_open(&self) -> bool {
+        self.ready.get()
+    }
+
     pub fn depth(&self) -> usize {
         self.sent.len()
     }
