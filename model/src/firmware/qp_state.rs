@@ -162,8 +162,9 @@ fn check_limits(device: &Device, context: &[u8]) -> Outcome {
     let pkey_index = path(ads::PKEY_INDEX).get(context);
     check(pkey_index < device.pkey_table_len(), "no such partition key index")?;
     check(within(qpc::LOG_MSG_MAX, LOG_MAX_MSG), "log_msg_max is over log_max_msg")?;
-    check(within(qpc::LOG_SRA_MAX, LOG_MAX_RA_REQ_QP), "log_sra_max is over log_max_ra_req_qp")?;
-    check(within(qpc::LOG_RRA_MAX, LOG_MAX_RA_RES_QP), "log_rra_max is over log_max_ra_res_qp")?;
+    // Both capabilities are named for the peer's side, as Linux reads them in validate_rd.
+    check(within(qpc::LOG_SRA_MAX, LOG_MAX_RA_RES_QP), "log_sra_max is over log_max_ra_res_qp")?;
+    check(within(qpc::LOG_RRA_MAX, LOG_MAX_RA_REQ_QP), "log_rra_max is over log_max_ra_req_qp")?;
     check(within(qpc::RAE, ATOMIC), "the card has no atomics")?;
     let mode = qpc::ATOMIC_MODE.get(context);
     check(mode <= atomic_mode::UP_TO_8B, "the card has no atomics over 8 bytes")
