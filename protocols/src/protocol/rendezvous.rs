@@ -74,11 +74,11 @@ impl Protocol {
             op.buffer.as_mut().map_or(Ok(()), |buffer| buffer.register(&self.outbox.device));
         if op.len == 0 || registered.is_err() {
             self.answer(at, &offer, cost, registered.is_ok());
-            match registered {
-                Ok(()) => self.finish(slot),
-                Err(error) => self.fail_op(slot, error),
+            if let Err(error) = registered {
+                // Nothing was read, so this outranks a truncation.
+                self.ops[slot as usize].error = Some(error);
             }
-            return;
+            return self.finish(slot);
         }
         (op.stage, op.offer, op.asked, op.cost) = (Stage::Fetching, offer, 0, cost);
         let peer = &mut self.peers[at];
