@@ -221,11 +221,12 @@ impl Protocol {
     }
 
     pub fn has_deadlines(&self) -> bool {
-        !self.timed.is_empty()
+        !self.timed.is_empty() || self.breakdown.is_some()
     }
 
     /// Tells the time.
     pub fn tick(&mut self, now: Instant) {
+        self.end_receives_if_broken();
         let mut next = 0;
         while let Some(&at) = self.timed.range(next..).next() {
             next = at + 1;

@@ -70,13 +70,9 @@ impl Sink for Protocol {
                 self.fail(at, error.clone());
             }
         }
-        for slot in 0..self.ops.len() as u32 {
-            if self.ops[slot as usize].stage == super::Stage::Posted {
-                self.posted.remove(&mut self.ops, slot);
-                self.fail_op(slot, error.clone());
-            }
-        }
         self.breakdown.get_or_insert(error);
+        self.end_receives_if_broken();
+        self.tenancy.mailbox.raise(crate::mailbox::CLOCK);
     }
 }
 
@@ -119,6 +115,22 @@ impl Protocol {
     fn violation(&mut self, at: usize, what: &str) {
         let error = self.peers[at].error(ErrorKind::Protocol, format_args!("the peer sent {what}"));
         self.fail(at, error);
+    }
+
+    /// Posting a receive does not ask whether the card has failed, so every tick does.
+    pub(super) fn end_receives_if_broken(&mut self) {
+        let Some(error) = self.breakdown.clone() else { return };
+        for slot in 0..self.ops.len() as u32 {
+            if self.ops[slot as usize].stage == super::Stage::Posted {
+                self.posted.remove(&mut self.ops, slot);
+                self.fail_op(slot, error.clone());
+            }
+        }
+    }
+
+    /// The error that ended the card, if one has.
+    pub fn check_card(&self) -> crate::Result<()> {
+        self.breakdown.clone().map_or(Ok(()), Err)
     }
 
     pub fn on_card_event(&mut self, event: Event) {

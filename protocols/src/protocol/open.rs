@@ -23,9 +23,7 @@ impl Protocol {
         deadline: Option<Instant>,
         peer_called: bool,
     ) -> Result<Endpoint> {
-        if let Some(error) = &self.breakdown {
-            return Err(error.clone());
-        }
+        self.check_card()?;
         let limit = self.settings.max_endpoints;
         if self.peers.taken() >= limit {
             let text = format!(

@@ -32,7 +32,10 @@ impl Worker {
 
     /// The next connection that has opened through the listener, if any has. It makes no progress.
     pub fn try_accept(&mut self, listener: &Listener) -> Result<Option<Endpoint>> {
-        self.meetings.accept(&self.protocol, listener)
+        match self.meetings.accept(&self.protocol, listener)? {
+            None => self.protocol.check_card().map(|()| None),
+            endpoint => Ok(endpoint),
+        }
     }
 
     /// Connects to a listener, and returns once packets have passed both ways on the fabric, or
