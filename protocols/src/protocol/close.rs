@@ -48,7 +48,7 @@ impl Protocol {
     pub fn start_close(&mut self, endpoint: Endpoint, now: Instant) -> Result<()> {
         let at = self.find(endpoint)?;
         let peer = &mut self.peers[at];
-        if peer.phase != Phase::Ended && !peer.farewell.wanted {
+        if !peer.is_over() && !peer.farewell.wanted {
             peer.farewell.wanted = true;
             self.set_deadline(at, now.checked_add(self.settings.close_timeout));
         }
@@ -72,7 +72,7 @@ impl Protocol {
     pub fn release(&mut self, endpoint: Endpoint) -> Option<Result<()>> {
         let at = self.find(endpoint).ok()?;
         let peer = &mut self.peers[at];
-        if peer.phase != Phase::Ended {
+        if !peer.is_over() {
             return None;
         }
         let outcome = peer.failure.clone().map_or(Ok(()), Err);
@@ -130,8 +130,10 @@ impl Protocol {
             return self.drop_link(at);
         }
         if peer.phase != Phase::Ended {
-            (peer.phase, peer.deadline) = (Phase::Ended, None);
-            self.set_deadline(at, None);
+            // A close that must still wait for keys keeps its deadline.
+            let deadline = peer.deadline.take().filter(|_| !peer.is_drained());
+            peer.phase = Phase::Ended;
+            self.set_deadline(at, deadline);
             self.end_ops(at, Ok(()));
         }
     }
@@ -163,12 +165,7 @@ impl Protocol {
     fn end_ops(&mut self, at: usize, link: Result<()>) {
         let peer = &mut self.peers[at];
         let (endpoint, why, has_link) = (peer.endpoint, peer.why_closed(), peer.link.is_some());
-        // An invalidation that is posted completes by itself while the link lives.
-        let unposted: Vec<_> = peer
-            .chores
-            .drain(..)
-            .filter_map(|chore| if let Chore::Revoke(slot) = chore { Some(slot) } else { None })
-            .collect();
+        peer.chores.retain(|chore| has_link && matches!(chore, Chore::Revoke(_)));
         peer.backlog.clear();
         peer.update_gate();
         for slot in 0..self.ops.len() as u32 {
@@ -186,7 +183,16 @@ impl Protocol {
                     }
                     self.finish(slot);
                 }
-                Stage::Revoking if has_link && !unposted.contains(&slot) => {}
+                Stage::Revoking if has_link => {}
+                // Its bind may still wait in the send ring, and would then hit whichever key had
+                // been given the number. So while the link lives, the key goes the usual way.
+                stage @ (Stage::Queued | Stage::Offered) if has_link && op.lease.is_some() => {
+                    (op.stage, op.error) = (Stage::Revoking, Some(why.clone()));
+                    let peer = &mut self.peers[at];
+                    peer.transfers += usize::from(stage == Stage::Queued);
+                    peer.failure.get_or_insert_with(|| why.clone());
+                    peer.chores.push_back(Chore::Revoke(slot));
+                }
                 stage @ (Stage::Queued | Stage::Offered | Stage::Revoking) => {
                     // Any queue pair of the domain could use the key, so it must go, not only ours.
                     if let Some(Err(error)) =

@@ -141,8 +141,8 @@ impl Protocol {
     pub fn state(&self, endpoint: Endpoint) -> Result<State> {
         let peer = &self.peers[self.find(endpoint)?];
         match peer.phase {
+            _ if peer.farewell.wanted && !peer.is_over() => Ok(State::Closing),
             Phase::Ended => peer.failure.clone().map_or(Ok(State::Closed), Err),
-            _ if peer.farewell.wanted => Ok(State::Closing),
             Phase::Open => Ok(State::Open),
             _ => Ok(State::Connecting),
         }

@@ -146,6 +146,11 @@ impl Peer {
         self.backlog.is_empty() && self.chores.is_empty() && self.transfers == 0
     }
 
+    /// Whether it has ended, and no send still waits for its key to be taken back.
+    pub fn is_over(&self) -> bool {
+        self.phase == Phase::Ended && (self.link.is_none() || self.transfers == 0)
+    }
+
     /// Whether every message that was posted is known to have arrived.
     pub fn is_delivered(&self) -> bool {
         self.is_drained() && self.confirmed == self.allowance.spent()

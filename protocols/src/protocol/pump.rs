@@ -56,12 +56,15 @@ impl Protocol {
                 Ok(())
             }
             Phase::Open if !peer.farewell.sent => self.post_open(at),
-            Phase::Ended if peer.link.is_some() && !peer.farewell.sent => self.post_close(at),
+            Phase::Ended if peer.link.is_some() && !peer.farewell.sent => {
+                self.post_chores(at)?;
+                self.post_close(at)
+            }
             _ => Ok(()),
         }
     }
 
-    fn post_open(&mut self, at: usize) -> Result<()> {
+    fn post_chores(&mut self, at: usize) -> Result<()> {
         while let Some(&chore) = self.peers[at].chores.front() {
             match chore {
                 Chore::Fetch(slot) => self.post_fetch(at, slot)?,
@@ -72,6 +75,11 @@ impl Protocol {
             }
             self.peers[at].chores.pop_front();
         }
+        Ok(())
+    }
+
+    fn post_open(&mut self, at: usize) -> Result<()> {
+        self.post_chores(at)?;
         if self.peers[at].window.is_due() {
             self.post_credit(at, None)?;
         }
