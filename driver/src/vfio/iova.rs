@@ -67,6 +67,11 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn ranges_are_congruent_apart_inside_the_space_and_all_come_back(
             steps in prop::collection::vec((1..1u64 << 19, any::<u32>(), 12..31u32, any::<bool>()), 1..60)

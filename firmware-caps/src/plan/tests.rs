@@ -64,6 +64,11 @@ fn count() -> impl Strategy<Value = u32> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
+
     #[test]
     fn no_plan_exceeds_a_capability(c in prop::array::uniform10(count()), w in prop::array::uniform4(count())) {
         let card = Capabilities {

@@ -354,6 +354,11 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn whatever_decodes_encodes_to_the_same_packet(
             opcode in 0u8..0x80,

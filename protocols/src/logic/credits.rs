@@ -165,6 +165,11 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn memory_is_bounded_and_free_room_is_never_withheld(
             size in MIN_WINDOW..4 * MIN_WINDOW,
@@ -183,6 +188,19 @@ mod tests {
             let room = size - pair.kept.iter().sum::<u64>();
             prop_assert!(pair.sender.covers(room.min(DEAREST)));
         }
+    }
+
+    /// Q1.
+    #[test]
+    fn the_totals_cross_32_bits_with_the_window_exact() {
+        let mut pair = Pair { receiver: Window::new(MIN_WINDOW), ..Pair::default() };
+        pair.sender.raise(MIN_WINDOW);
+        for sent in 1..600_000 {
+            [0, 2, 3, 4].into_iter().for_each(|action| pair.step(action, 8191));
+            assert_eq!(pair.receiver.arrived(), sent * eager_cost(8191));
+            assert!(pair.sender.covers(MIN_WINDOW) && !pair.sender.covers(MIN_WINDOW + 1));
+        }
+        assert!(pair.sender.spent() > 1 << 32);
     }
 
     #[test]

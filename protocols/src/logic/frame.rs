@@ -224,6 +224,11 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn any_bytes_give_an_error_or_a_frame_of_their_length(
             kind in 0..11u8, extra in 0..300usize, value: u64, shift in 0..64u32, len in 0..320usize,

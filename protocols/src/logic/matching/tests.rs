@@ -68,6 +68,11 @@ fn steps() -> impl Strategy<Value = Vec<(u8, Key, u64, u64, usize)>> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
+
     #[test]
     fn a_message_takes_the_receive_that_a_list_in_posting_order_would_give(steps in steps()) {
         let (mut receives, mut list) = (Receives::default(), Vec::new());
