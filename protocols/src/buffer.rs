@@ -17,6 +17,33 @@ use crate::{Error, ErrorKind, Result};
 /// [`Context::register`](crate::Context::register), and stays registered until it is dropped.
 /// Since it owns its memory, that key cannot go stale. The key gives no peer any right. So keep
 /// buffers and use them again: registering is a firmware command.
+///
+/// A request takes its buffer, and only the result gives it back:
+///
+/// ```no_run
+/// # fn f(worker: &mut bellpull::Worker, peer: bellpull::Endpoint) -> bellpull::Result<()> {
+/// let buffer = bellpull::Buffer::new(1 << 20);
+/// let mut request = worker.send_buffer(peer, 7, buffer);
+/// let buffer = worker.wait(&mut request, std::time::Duration::from_secs(5))?.into_buffer();
+/// drop(buffer);
+/// # Ok(()) }
+/// ```
+///
+/// So a program that frees a buffer in flight does not compile, nor does one that lends memory
+/// which could go first:
+///
+/// ```compile_fail,E0382
+/// # fn f(worker: &mut bellpull::Worker, peer: bellpull::Endpoint) -> bellpull::Result<()> {
+/// let buffer = bellpull::Buffer::new(1 << 20);
+/// let mut request = worker.send_buffer(peer, 7, buffer);
+/// drop(buffer);
+/// # Ok(()) }
+/// ```
+///
+/// ```compile_fail,E0597
+/// let mut bytes = [0u8; 64];
+/// let buffer = bellpull::Buffer::from_owner(&mut bytes[..]);
+/// ```
 pub struct Buffer(Box<View>);
 
 /// A buffer's own part of some storage. It is boxed so that a buffer moves as one word.
