@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use bellpull_driver::card::Ring;
-use bellpull_driver::format::{DataSeg, SrqNextSeg, dbr, wqe_data};
+use bellpull_driver::format::{DataSeg, SrqNextSeg, dbr, wqe_data, wqe_size};
 use bellpull_driver::mmio::write_counter;
 
 use super::copy::copy_bytes;
@@ -43,7 +43,9 @@ impl Shape {
     }
 
     pub fn stride(&self) -> usize {
-        (self.prefix() + self.sges as usize * size_of::<DataSeg>()).next_power_of_two()
+        // A whole ring is at least one basic block.
+        let least = wqe_size::BB / self.entries as usize;
+        (self.prefix() + self.sges as usize * size_of::<DataSeg>()).max(least).next_power_of_two()
     }
 
     pub fn bytes(&self) -> usize {
