@@ -1,0 +1,240 @@
+//! Workers on a bench, which one thread drives in turn.
+
+use std::fmt::Debug;
+use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
+
+use bellpull::raw::{Device, DeviceBuilder};
+use bellpull::{
+    Buffer, Completion, Context, ContextBuilder, Endpoint, Error, ErrorKind, Failure, Request,
+    Result, State, Worker,
+};
+use bellpull_model::Profile;
+use bellpull_tests::bench::{Bench, Card, assert_says, pattern, profile, roce};
+
+/// Only a test that is failing waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// For a deadline that a test means to pass.
+pub const BRIEF: Duration = Duration::from_millis(100);
+/// A size that goes by rendezvous.
+pub const LARGE: usize = 20_000;
+/// A size for each way of sending: one block, inline, bounced and rendezvous.
+pub const KINDS: [usize; 4] = [8, 200, 5000, LARGE];
+
+#[derive(Clone)]
+pub struct Setup {
+    pub bench: Bench,
+    pub profile: Profile,
+    pub queues: DeviceBuilder,
+    pub context: ContextBuilder,
+}
+
+impl Setup {
+    /// No helper thread, and cards on a virtual clock.
+    pub fn stepped() -> Self {
+        let context = Context::builder().helper_thread(false).connect_timeout(PATIENCE);
+        Self { bench: Bench::stepped(), profile: roce(&[]), queues: Device::builder(), context }
+    }
+
+    /// What an application gets.
+    pub fn threaded() -> Self {
+        Self { bench: Bench::real_time(), ..Self::stepped() }.context(|c| c.helper_thread(true))
+    }
+
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { profile, ..self }
+    }
+
+    pub fn queues(self, change: impl FnOnce(DeviceBuilder) -> DeviceBuilder) -> Self {
+        Self { queues: change(self.queues), ..self }
+    }
+
+    pub fn context(self, change: impl FnOnce(ContextBuilder) -> ContextBuilder) -> Self {
+        Self { context: change(self.context), ..self }
+    }
+
+    pub fn node(&self) -> Node {
+        let (device, card) = self.bench.open(&self.profile, &self.queues).unwrap();
+        Node { worker: self.context.open_on(device).unwrap().worker().unwrap(), card }
+    }
+
+    pub fn pair(&self) -> Pair {
+        Pair::join(self.node(), self.node())
+    }
+}
+
+/// Q4. Both sizes of CQE and both link layers; with and without UMR, inline scatter and roomy rings.
+pub fn stepped_setups() -> impl Iterator<Item = Setup> {
+    let cramped = |queues: DeviceBuilder| queues.send_depth(16).recv_depth(4).inline_scatter(false);
+    let infiniband = Setup::stepped().profile(profile("connectx-6", &[]));
+    let setups = [
+        ("64-byte CQEs", Setup::stepped().queues(|queues| queues.cqe_size(64))),
+        ("128-byte CQEs, InfiniBand", infiniband.queues(|queues| queues.cqe_size(128))),
+        ("small rings", Setup::stepped().queues(cramped)),
+        ("Connect-IB", Setup::stepped().profile(profile("connect-ib", &[]))),
+        ("no UMR", Setup::stepped().profile(roce(&[("imaicl", 0)]))),
+    ];
+    setups.into_iter().map(|(name, setup)| (println!("{name}"), setup).1)
+}
+
+/// Those, and one with helper threads.
+pub fn every_setup() -> impl Iterator<Item = Setup> {
+    stepped_setups().chain(std::iter::once_with(|| (println!("threaded"), Setup::threaded()).1))
+}
+
+pub fn every_pair() -> impl Iterator<Item = Pair> {
+    every_setup().map(|setup| setup.pair())
+}
+
+/// A worker with a card of its own.
+pub struct Node {
+    pub worker: Worker,
+    pub card: Card,
+}
+
+impl Deref for Node {
+    type Target = Worker;
+
+    fn deref(&self) -> &Worker {
+        &self.worker
+    }
+}
+
+impl DerefMut for Node {
+    fn deref_mut(&mut self) -> &mut Worker {
+        &mut self.worker
+    }
+}
+
+/// Repeats `step` until it gives something.
+#[track_caller]
+pub fn until<T>(mut step: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    for round in 1u64.. {
+        if let Some(value) = step() {
+            return value;
+        }
+        if round % 256 == 0 {
+            assert!(start.elapsed() < PATIENCE, "it never happened");
+            std::thread::yield_now();
+        }
+    }
+    unreachable!()
+}
+
+/// Opens a connection, and returns the caller's name for it and the host's.
+pub fn link(caller: &mut Worker, host: &mut Worker) -> (Endpoint, Endpoint) {
+    let listener = host.listen("127.0.0.1:0").unwrap();
+    let ours = caller.start_connect(listener.local_addr()).unwrap();
+    let theirs = until(|| {
+        if !(caller.progress() | host.progress()) {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        (caller.state(ours).unwrap() == State::Open).then(|| host.try_accept(&listener).unwrap())?
+    });
+    (ours, theirs)
+}
+
+pub type Outcome = Result<Completion, Failure>;
+
+pub struct Pair {
+    pub a: Node,
+    pub b: Node,
+    pub to_b: Endpoint,
+    pub to_a: Endpoint,
+}
+
+impl Pair {
+    pub fn join(mut a: Node, mut b: Node) -> Self {
+        let (to_b, to_a) = link(&mut a, &mut b);
+        Self { a, b, to_b, to_a }
+    }
+
+    pub fn step(&mut self) -> bool {
+        self.a.progress() | self.b.progress()
+    }
+
+    /// Makes progress on both sides until `done` gives something.
+    #[track_caller]
+    pub fn until<T>(&mut self, mut done: impl FnMut(&mut Self) -> Option<T>) -> T {
+        until(|| done(self).or_else(|| (self.step(), None).1))
+    }
+
+    /// Makes progress until neither side has had work for a while.
+    pub fn settle(&mut self) {
+        let mut idle = 0;
+        until(|| {
+            idle = if self.step() { 0 } else { idle + 1 };
+            (idle > 20).then_some(())
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_a(&mut self, mut request: Request) -> Outcome {
+        self.until(|pair| pair.a.test(&mut request))
+    }
+
+    #[track_caller]
+    pub fn wait_b(&mut self, mut request: Request) -> Outcome {
+        self.until(|pair| pair.b.test(&mut request))
+    }
+
+    /// Sends the tag's pattern from A, in a buffer.
+    pub fn send(&mut self, tag: u64, len: usize) -> Request {
+        self.a.send_buffer(self.to_b, tag, pattern(tag as usize, len).into())
+    }
+
+    /// Sends the tag's pattern from A, as a copy.
+    pub fn send_copy(&mut self, tag: u64, len: usize) {
+        self.a.send(self.to_b, tag, &pattern(tag as usize, len)).unwrap();
+    }
+
+    /// Receives the tag's pattern at B.
+    #[track_caller]
+    pub fn expect(&mut self, tag: u64, len: usize) {
+        let request = self.b.recv(tag, Buffer::new(len + 1));
+        assert_message(&self.wait_b(request).unwrap(), tag, len);
+    }
+
+    /// Flushes A's side.
+    pub fn flush(&mut self) -> Result<()> {
+        self.until(|pair| match pair.a.flush(pair.to_b, Duration::ZERO) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => None,
+            result => Some(result),
+        })
+    }
+
+    /// Waits until B has all that A sent so far, received or not.
+    pub fn arrive(&mut self) {
+        self.send_copy(u64::MAX, 0);
+        self.until(|pair| pair.b.probe(u64::MAX).map(drop));
+    }
+
+    /// Closes A's side.
+    pub fn close(&mut self) -> Result<()> {
+        self.a.start_close(self.to_b)?;
+        self.until(|pair| (pair.a.state(pair.to_b) != Ok(State::Closing)).then_some(()));
+        self.a.close(self.to_b)
+    }
+}
+
+#[track_caller]
+pub fn assert_message(got: &Completion, tag: u64, len: usize) {
+    assert_eq!((got.tag(), got.bytes().len()), (tag, len));
+    assert!(got.bytes() == pattern(tag as usize, len), "tag {tag} of {len} bytes is damaged");
+}
+
+#[track_caller]
+pub fn assert_error<T: Debug>(result: Result<T, impl Into<Error>>, kind: ErrorKind, words: &str) {
+    let error = result.map_err(Into::into).unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert_says(&error, words);
+}
+
+/// Fails unless the request failed in this way, and gave its buffer back.
+#[track_caller]
+pub fn failed_buffer(outcome: Outcome, kind: ErrorKind) -> Buffer {
+    let failure = outcome.unwrap_err();
+    assert_eq!(failure.kind(), kind, "{failure}");
+    failure.into_buffer().unwrap()
+}

@@ -1,0 +1,14 @@
+//! The provider's raw queues, on the model.
+
+mod atomics;
+mod counters;
+mod damage;
+mod datagrams;
+mod doorbells;
+mod failures;
+mod keys;
+mod limits;
+mod pages;
+mod properties;
+mod rig;
+mod transfers;
