@@ -35,7 +35,7 @@ pub struct Completion {
     pub(super) id: u64,
     pub(super) timestamp: Be64,
     pub(super) label: u32,
-    pub(super) len: u32,
+    pub(super) len: usize,
     pub(super) immediate: Be32,
     pub(super) opcode_qpn: u32,
     pub(super) flags_source: Be32,
@@ -97,7 +97,7 @@ impl Completion {
     #[inline]
     #[expect(clippy::len_without_is_empty, reason = "a completion is no collection")]
     pub fn len(&self) -> usize {
-        self.len as usize
+        self.len
     }
 
     /// The immediate data that came with a receive.

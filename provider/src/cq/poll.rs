@@ -18,22 +18,22 @@ const LONG_PAYLOAD: usize = 64;
 /// The size of an atomic's result, which its entry does not give.
 const ATOMIC_LEN: usize = 8;
 
-const SEND_DONE: u8 = cqe_opcode::REQ << cqe::OPCODE_SHIFT;
-const RECEIVED: u8 = cqe_opcode::RESP_SEND << cqe::OPCODE_SHIFT;
-const RECEIVED_INLINE: u8 = RECEIVED | cqe_flags::INLINE_SCATTER_32;
+const SEND_DONE: usize = (cqe_opcode::REQ as usize) << cqe::OPCODE_SHIFT;
+const RECEIVED: usize = (cqe_opcode::RESP_SEND as usize) << cqe::OPCODE_SHIFT;
+const RECEIVED_INLINE: usize = RECEIVED | cqe_flags::INLINE_SCATTER_32 as usize;
 
 #[derive(Clone, Copy)]
 struct Entry {
     cqe: *mut Cqe,
-    op_own: u8,
+    op_own: usize,
     opcode_qpn: u32,
     counter: u16,
-    len: u32,
+    len: usize,
 }
 
 impl Entry {
     #[inline(always)]
-    fn read(cqe: *mut Cqe, op_own: u8) -> Self {
+    fn read(cqe: *mut Cqe, op_own: usize) -> Self {
         // SAFETY: the entry is ours until we advance.
         let copy = unsafe { cqe.read() };
         Self {
@@ -41,7 +41,7 @@ impl Entry {
             op_own,
             opcode_qpn: copy.sop_drop_qpn.get(),
             counter: copy.wqe_counter.get(),
-            len: copy.byte_cnt.get(),
+            len: copy.byte_cnt.get() as usize,
         }
     }
 
@@ -52,7 +52,20 @@ impl Entry {
         let (timestamp, immediate, flags_source) =
             (copy.timestamp, copy.imm_inval_pkey, copy.flags_rqpn);
         let Self { len, opcode_qpn, op_own, .. } = *self;
-        Completion { id, label, timestamp, len, immediate, opcode_qpn, flags_source, op_own }
+        Completion {
+            id,
+            label,
+            timestamp,
+            len,
+            immediate,
+            opcode_qpn,
+            flags_source,
+            op_own: op_own as u8,
+        }
+    }
+
+    fn opcode(&self) -> u8 {
+        self.op_own as u8 >> cqe::OPCODE_SHIFT
     }
 
     #[inline(always)]
@@ -108,7 +121,7 @@ impl Shared {
                 RECEIVED_INLINE => {
                     // SAFETY: the CQE holds that many bytes.
                     let payload = unsafe { entry.payload(0, SHORT_PAYLOAD) };
-                    ring.retire_plain(entry.counter, entry.len, payload.get(..entry.len as usize)?)?
+                    ring.retire_plain(entry.counter, entry.len, payload.get(..entry.len)?)?
                 }
                 RECEIVED => ring.retire_plain(entry.counter, entry.len, &[])?,
                 _ => return None,
@@ -152,11 +165,11 @@ impl Shared {
             let id = queue.recv().and_then(|ring| ring.retire(entry.counter, len, payload));
             Ok(Some((id.ok_or("no such receive is posted, or it is shorter")?, queue.label)))
         };
-        match entry.op_own >> cqe::OPCODE_SHIFT {
+        match entry.opcode() {
             cqe_opcode::REQ => {
                 let len = match (entry.opcode_qpn >> cqe::WQE_OPCODE_SHIFT) as u8 {
                     wqe_opcode::ATOMIC_CS | wqe_opcode::ATOMIC_FA => ATOMIC_LEN,
-                    wqe_opcode::RDMA_READ => entry.len as usize,
+                    wqe_opcode::RDMA_READ => entry.len,
                     _ => 0,
                 };
                 let payload = self.payload(entry, len)?;
@@ -174,7 +187,7 @@ impl Shared {
                 Ok(Some((retired.id, queue.label)))
             }
             cqe_opcode::RESP_SEND | cqe_opcode::RESP_SEND_IMM | cqe_opcode::RESP_SEND_INV => {
-                receive(entry.len, self.payload(entry, entry.len as usize)?)
+                receive(entry.len, self.payload(entry, entry.len)?)
             }
             cqe_opcode::RESP_WR_IMM | cqe_opcode::RESP_ERR => receive(0, &[]),
             _ => Err("its opcode is unknown"),
@@ -184,8 +197,7 @@ impl Shared {
     /// Retires an entry that [`Shared::remove`] marked.
     fn retire_orphan(&self, entry: &Entry) -> Result<Found, &'static str> {
         let mut members = self.members.borrow_mut();
-        let is_marked =
-            matches!(entry.op_own >> cqe::OPCODE_SHIFT, cqe_opcode::REQ_ERR | cqe_opcode::RESP_ERR);
+        let is_marked = matches!(entry.opcode(), cqe_opcode::REQ_ERR | cqe_opcode::RESP_ERR);
         members.orphans =
             members.orphans.checked_sub(1).filter(|_| is_marked).ok_or("it names QP 0")?;
         // SAFETY: the entry is ours until we advance.
@@ -198,9 +210,9 @@ impl Shared {
 
     /// The `len` bytes that came inside the entry, or none if they went straight to memory.
     fn payload<'a>(&self, entry: &Entry, len: usize) -> Result<&'a [u8], &'static str> {
-        let (before, room) = if entry.op_own & cqe_flags::INLINE_SCATTER_32 != 0 {
+        let (before, room) = if entry.op_own as u8 & cqe_flags::INLINE_SCATTER_32 != 0 {
             (0, SHORT_PAYLOAD)
-        } else if entry.op_own & cqe_flags::INLINE_SCATTER_64 != 0 {
+        } else if entry.op_own as u8 & cqe_flags::INLINE_SCATTER_64 != 0 {
             if self.ring.has_long_entries() { (LONG_PAYLOAD, LONG_PAYLOAD) } else { (0, 0) }
         } else {
             return Ok(&[]);

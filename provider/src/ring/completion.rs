@@ -6,13 +6,15 @@ use bellpull_driver::card::Ring;
 use bellpull_driver::format::{Cqe, cq_doorbell, cqe, cqe_flags, cqe_opcode, dbr};
 use bellpull_driver::mmio::{after_ownership_check, write_record};
 
-use super::{entries, record};
+use super::{entries, record, settled};
+
+const OWNER: usize = cqe_flags::OWNER as usize;
 
 pub(crate) struct CompletionRing {
     /// The entry to look at next.
     next: Cell<*mut Cqe>,
     /// The ownership bit of the entries of this pass.
-    owner: Cell<u8>,
+    owner: Cell<usize>,
     /// Wraps at 24 bits, as the card's counter does.
     consumed: Cell<u32>,
     record: *mut u32,
@@ -52,15 +54,16 @@ impl CompletionRing {
     /// The next entry and its `op_own`, less the ownership bit, if the card has written it. It
     /// is ours until [`Self::advance`].
     #[inline(always)]
-    pub fn peek(&self) -> Option<(*mut Cqe, u8)> {
+    pub fn peek(&self) -> Option<(*mut Cqe, usize)> {
         Self::owned(self.next.get(), self.owner.get())
     }
 
     #[inline(always)]
-    fn owned(entry: *mut Cqe, owner: u8) -> Option<(*mut Cqe, u8)> {
+    fn owned(entry: *mut Cqe, owner: usize) -> Option<(*mut Cqe, usize)> {
         // SAFETY: the entry is inside the ring.
-        let op_own = unsafe { (&raw const (*entry).op_own).read_volatile() } ^ owner;
-        if op_own & cqe_flags::OWNER != 0 {
+        let op_own =
+            unsafe { settled!(usize::from((&raw const (*entry).op_own).read_volatile()) ^ owner) };
+        if op_own & OWNER != 0 {
             return None;
         }
         after_ownership_check();
@@ -83,7 +86,7 @@ impl CompletionRing {
                 // The ring's size divides 2^24, so the counter can wrap only here.
                 consumed &= cq_doorbell::INDEX_MASK;
                 self.next.set(self.first);
-                self.owner.set(self.owner.get() ^ cqe_flags::OWNER);
+                self.owner.set(self.owner.get() ^ OWNER);
             }
         }
         self.consumed.set(consumed);
@@ -93,11 +96,8 @@ impl CompletionRing {
 
     /// Every entry that the card has written and we have not consumed. They are ours to change.
     pub fn unread(&self) -> impl Iterator<Item = *mut Cqe> {
-        let step = |&(entry, owner): &(*mut Cqe, u8)| {
-            Some(
-                self.after(entry)
-                    .map_or((self.first, owner ^ cqe_flags::OWNER), |next| (next, owner)),
-            )
+        let step = |&(entry, owner): &(*mut Cqe, usize)| {
+            Some(self.after(entry).map_or((self.first, owner ^ OWNER), |next| (next, owner)))
         };
         std::iter::successors(Some((self.next.get(), self.owner.get())), step)
             .map_while(|(entry, owner)| Some(Self::owned(entry, owner)?.0))

@@ -34,6 +34,21 @@ fn record(ring: &Ring, word: usize) -> *mut u32 {
     entries(ring, ring.record_offset).cast::<u32>().wrapping_add(word)
 }
 
+/// The same word. The compiler can no longer see how it was made, so it keeps it in one register,
+/// and does not keep its parts to work it out again for each use. It must be in an `unsafe` block,
+/// though its assembly is only a comment.
+macro_rules! settled {
+    ($value:expr) => {{
+        let mut value = $value;
+        #[allow(clippy::pointers_in_nomem_asm_block)]
+        {
+            std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+        }
+        value
+    }};
+}
+use settled;
+
 /// Writes a segment of a request, and returns where the next one goes.
 ///
 /// # Safety

@@ -193,11 +193,13 @@ impl RecvRing {
     /// Retires a receive of one range that completed in the list's order, which is the usual case,
     /// and delivers `payload`. `None` leaves it for [`Self::retire`].
     #[inline(always)]
-    pub fn retire_plain(&self, counter: u16, len: u32, payload: &[u8]) -> Option<u64> {
+    pub fn retire_plain(&self, counter: u16, len: usize, payload: &[u8]) -> Option<u64> {
         let index = counter & self.mask;
         let slot = self.slot(index);
         // An empty message wraps round, and takes the long way with the receives that have lists.
-        if len.wrapping_sub(1) >= slot.len.get() || self.slot(self.tail.get()).next.get() != index {
+        if (len as u32).wrapping_sub(1) >= slot.len.get()
+            || self.slot(self.tail.get()).next.get() != index
+        {
             return None;
         }
         slot.len.set(0);
@@ -209,7 +211,7 @@ impl RecvRing {
 
     /// Retires any receive that took `len` bytes, and delivers `payload`. `None` if the entry is
     /// not posted, is too short, or is out of turn in a cyclic ring.
-    pub fn retire(&self, counter: u16, len: u32, payload: &[u8]) -> Option<u64> {
+    pub fn retire(&self, counter: u16, len: usize, payload: &[u8]) -> Option<u64> {
         let index = counter & self.mask;
         let (slot, tail) = (self.slot(index), self.slot(self.tail.get()));
         let segments = (0..self.shape.sges as usize).map(|n| {
@@ -220,7 +222,7 @@ impl RecvRing {
         let is_posted = slot.len.get() > 0 || slot.is_list.get();
         let is_in_turn = self.shape.linked || tail.next.get() == index;
         if !(is_posted && is_in_turn)
-            || len > segments.clone().map(|segment| segment.byte_count.get()).sum()
+            || len > segments.clone().map(|segment| segment.byte_count.get() as usize).sum()
         {
             return None;
         }

@@ -14,7 +14,7 @@ use bellpull_driver::format::{
 };
 use bellpull_driver::mmio::Register;
 
-use super::{entries, put, record, scatter};
+use super::{entries, put, record, scatter, settled};
 use crate::{Error, ErrorKind, Post, Result};
 
 /// The bytes that a send ring needs behind its end.
@@ -22,18 +22,6 @@ pub(crate) const SLACK: usize = MAX_WQEBBS * BB;
 
 const _: () =
     assert!(offset_of!(CtrlSeg, opmod_idx_opcode) == 0 && offset_of!(CtrlSeg, qpn_ds) == 4);
-
-/// The same pointer. The compiler can no longer see that it is a sum, so it keeps it in one
-/// register, and does not add it up again for each use.
-#[inline(always)]
-fn settled<T>(mut pointer: *mut T) -> *mut T {
-    // SAFETY: the template is a comment.
-    #[expect(clippy::pointers_in_nomem_asm_block, reason = "nothing is read through it")]
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) pointer, options(pure, nomem, nostack, preserves_flags))
-    };
-    pointer
-}
 
 /// What we remember of the request that starts at a block.
 #[derive(Clone, Default)]
@@ -197,11 +185,11 @@ impl SendRing {
         // SAFETY: the index is masked, the budget says that these blocks are free, and the slack
         // takes what runs past the end.
         unsafe {
-            let sent = &*settled(self.sent.as_ptr().add(index).cast_mut());
+            let sent = &*settled!(self.sent.as_ptr().add(index));
             sent.id.set(post.id);
             sent.mark.set(mark);
             sent.end.set(head);
-            let request = settled(self.entries.add(index * BB));
+            let request = settled!(self.entries.add(index * BB));
             let [_, rest]: [u64; 2] = zerocopy::transmute!(control);
             fill(put(put(request, words.to_be()), rest));
             if blocks > 1 && index + blocks > self.depth() {
