@@ -14,7 +14,11 @@ pub fn is_inside() -> bool {
 }
 
 /// Whether the guest can be had on this host. If not, the running test is [`skip`]ped.
+/// `BELLPULL_NO_GUEST` leaves every guest test out.
 pub fn is_available() -> bool {
+    if std::env::var_os("BELLPULL_NO_GUEST").is_some() {
+        return false;
+    }
     let fetch = Command::new(checkout().join("tests/guest/fetch")).output();
     let fetch = fetch.expect("tests/guest/fetch starts");
     if !fetch.status.success() {
