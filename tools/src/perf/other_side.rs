@@ -17,8 +17,11 @@ use crate::outcome::{Failure, Result};
 pub fn start(args: &Args, context: &Context, device: &str, address: SocketAddr) -> Result<Watch> {
     let peer_device = args.peer_device.as_deref().unwrap_or(device);
     let cpu = args.cpus.and_then(|cpus| cpus.theirs);
-    if peer_device == device && device.starts_with("vfio:") {
-        return Ok(thread(args, context, address, cpu));
+    // One process owns an IOMMU group, and two ports of a card are often in the same one.
+    if device.starts_with("vfio:") && peer_device.starts_with("vfio:") {
+        let theirs = Args { device: Some(peer_device.into()), address: None, ..args.clone() };
+        let context = if peer_device == device { context.clone() } else { super::open(&theirs)?.0 };
+        return Ok(thread(args, &context, address, cpu));
     }
 
     let failed = |error| Failure::run(format_args!("starting the other side: {error}"));
