@@ -46,6 +46,17 @@ fn identity_and_capabilities_are_the_cards() {
 }
 
 #[test]
+fn firmware_that_knows_no_issi_gets_the_old_srq_commands() {
+    let (rig, arena) = (Rig::new("connect-ib"), Arena::new(None));
+    let card = rig.open();
+    let pd = card.alloc_pd().unwrap();
+    let spec = SrqSpec { ring: ring(&arena, 32 << 8), pd, log_entries: 8, log_stride: 5 };
+    card.destroy(card.create_srq(&spec).unwrap()).unwrap();
+    let opcodes = [opcode::SET_ISSI, opcode::CREATE_RMP, opcode::CREATE_SRQ, opcode::DESTROY_SRQ];
+    assert_eq!(opcodes.map(|opcode| rig.sent(opcode).len()), [0, 0, 1, 1]);
+}
+
+#[test]
 fn a_region_of_six_gibibytes_registers_with_a_few_large_pages() {
     let len = (6 << 30) + 12_345;
     let memory = memmap2::MmapOptions::new().len(len + 1).no_reserve_swap().map_anon().unwrap();
