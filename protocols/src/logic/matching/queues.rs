@@ -6,6 +6,11 @@
 use super::Key;
 use crate::logic::slab::NONE;
 
+/// Spreads a counter evenly, in whichever bits of the tag it is: as a fraction of 2^64, shifted up
+/// by any of 0 to 47 bits, its continued fraction starts with no term over 18. The golden ratio is
+/// good only unshifted, and gives chains of 15 for a counter at bit 16.
+const SPREAD: u64 = 0xda8d_29dc_b92c_36a3;
+
 /// The part of a slot that [`Queues`] owns.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Link {
@@ -54,9 +59,8 @@ impl Queues {
 
     #[inline(always)]
     fn bucket(&self, key: &Key) -> usize {
-        // Fibonacci hashing spreads counters evenly, in whichever bits of the tag they are.
         let mixed = key.tag ^ key.mask ^ key.source.rotate_left(32);
-        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
+        (mixed.wrapping_mul(SPREAD) >> self.shift) as usize
     }
 
     /// The head of `key`'s queue, and the head before it in the bucket.

@@ -128,7 +128,8 @@ fn visits_among(waiting: u64, other: fn(u64) -> Key) -> f64 {
     }
     VISITS.set(0);
     for n in 0..1000 {
-        let tag = 1 << 63 | n;
+        // They differ under each crowd's mask too, or the average would be of a few buckets.
+        let tag = 1 << 63 | (n * 0x1_0101);
         let slot = receives.post(Key { tag, mask: !0, source: ANY_SOURCE });
         assert_eq!(receives.arrive(tag, 1), Some(slot));
     }
@@ -147,5 +148,22 @@ fn matching_among_100_000_receives_costs_what_it_does_among_10() {
     for crowd in crowds {
         let (few, many) = (visits_among(10, crowd), visits_among(100_000, crowd));
         assert!(many < few + 1.0, "{few} slots among 10, {many} among 100,000");
+    }
+}
+
+#[test]
+fn a_counter_in_any_bits_of_the_tag_keeps_the_search_short() {
+    let visits = |waiting: u64, shift| {
+        let mut receives = Receives::default();
+        for n in 0..waiting {
+            receives.post(Key { tag: n << shift, mask: !0, source: ANY_SOURCE });
+        }
+        VISITS.set(0);
+        (0..waiting).for_each(|n| assert!(receives.arrive(n << shift, 1).is_some()));
+        VISITS.get() as f64 / waiting as f64
+    };
+    for shift in (0..48).step_by(4) {
+        let (few, many) = (visits(10, shift), visits(100_000, shift));
+        assert!(many < few + 1.0, "at bit {shift}: {few} slots among 10, {many} among 100,000");
     }
 }
