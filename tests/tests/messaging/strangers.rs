@@ -221,6 +221,22 @@ fn a_rendezvous_key_reads_only_its_message_and_only_until_the_send_has_ended() {
     }
 }
 
+/// Q6. A key works on any queue pair of its card, so it must go when its own connection does.
+#[test]
+fn the_key_of_a_send_that_failed_opens_nothing_through_another_connection() {
+    for setup in stepped_setups().map(narrow) {
+        let mut pair = setup.pair();
+        let (mut first, endpoint) = Stranger::join(&setup, &mut pair);
+        let (mut second, _) = Stranger::join(&setup, &mut pair);
+        let sent = pair.b.send_buffer(endpoint, 1, Buffer::new(LARGE));
+        let (key, _) = first.hear_offer(&mut pair);
+        second.read(&mut pair, key, 1).unwrap();
+        first.say(b"junk");
+        let _still_registered = failed_buffer(pair.wait_b(sent), ErrorKind::Protocol);
+        assert_error(second.read(&mut pair, key, 1), ErrorKind::Device, "remote access error");
+    }
+}
+
 #[test]
 fn a_damaged_greeting_is_refused_with_its_cause_and_costs_no_queue_pair() {
     let mut pair = Setup::stepped().pair();
