@@ -123,6 +123,10 @@ impl Qp {
         let context = rst2init_qp_in::QPC.of_mut(&mut request.input);
         set_common(context, self.service, self.pdn, self.cqn);
         qpc::LOG_ACK_REQ_FREQ.set(context, LOG_ACK_REQ_FREQ);
+        if matches!(self.service, Service::Ud { .. }) {
+            qpc::MTU.set(context, mtu::MTU_4K_BYTES);
+            qpc::LOG_MSG_MAX.set(context, MAX_MTU.ilog2());
+        }
         fill(context);
         request
     }
@@ -190,12 +194,7 @@ impl Qp {
         if !matches!(self.service, Service::Ud { .. }) {
             return Err(invalid(format!("QP {:#x} is not UD, and needs a peer", self.qpn)));
         }
-        Ok([opcode::INIT2RTR_QP, opcode::RTR2RTS_QP].map(|opcode| {
-            self.transition(opcode, |context| {
-                qpc::MTU.set(context, mtu::MTU_4K_BYTES);
-                qpc::LOG_MSG_MAX.set(context, MAX_MTU.ilog2());
-            })
-        }))
+        Ok([opcode::INIT2RTR_QP, opcode::RTR2RTS_QP].map(|opcode| self.transition(opcode, |_| ())))
     }
 
     /// 2ERR_QP.
