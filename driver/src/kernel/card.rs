@@ -1,5 +1,6 @@
 //! [`Card`] on an open device.
 
+use std::collections::HashMap;
 use std::mem;
 use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -37,6 +38,8 @@ pub struct KernelCard {
 #[derive(Debug, Default)]
 pub(super) struct State {
     pub table: Table,
+    /// The kernel's counter set for each port that has had a DevX queue pair.
+    pub counter_sets: HashMap<u8, u32>,
     doorbells: Doorbells,
     last_serial: u64,
     /// The domain of the address handles with which paths are found.

@@ -15,6 +15,7 @@ use super::{advice, port};
 use crate::card::*;
 use crate::command::{self, HcaCaps, Placement, Qp, Request};
 use crate::error::{ErrorKind, Result};
+use crate::format::{opcode, qpc, query_qp_in, query_qp_out, rst2init_qp_in};
 
 /// Stands in for the ring where a mailbox is built only to check a spec.
 const UNPLACED: Placement = Placement::Umem(0);
@@ -92,6 +93,11 @@ impl KernelCard {
     }
 
     pub(super) fn make_qp(&self, spec: &QpSpec) -> Result<Object> {
+        self.make_qp_with(self.firmware.as_ref(), spec)
+    }
+
+    /// Without `firmware`, the queue pair is made through verbs.
+    fn make_qp_with(&self, firmware: Option<&HcaCaps>, spec: &QpSpec) -> Result<Object> {
         self.check_port(spec.port)?;
         let parts = QpParts {
             pd: self.verbs_handle(spec.pd, ObjectKind::Pd)?,
@@ -104,13 +110,18 @@ impl KernelCard {
             needs.push(srq);
         }
         let object =
-            self.make_queue(&spec.ring, needs, |serial| match (&self.firmware, spec.service) {
+            self.make_queue(&spec.ring, needs, |serial| match (firmware, spec.service) {
                 (Some(caps), Service::Rc { .. }) => self.devx_qp(caps, spec, parts, serial),
                 _ => self.verbs_qp(spec, parts, serial),
             })?;
         let initialised = self.qp(object).and_then(|(held, qp)| match held {
             Held::Verbs(handle) => self.by_modify(object, handle, &[verbs::to_init(spec)]),
-            _ => self.by_command(object, held, &[qp.rst2init()]),
+            _ => {
+                let mut request = qp.rst2init();
+                let context = rst2init_qp_in::QPC.of_mut(&mut request.input);
+                qpc::COUNTER_SET_ID.set(context, self.counter_set(spec)?);
+                self.by_command(object, held, &[request])
+            }
         });
         if let Err(error) = initialised {
             // If this fails too, the table keeps the ring.
@@ -118,6 +129,30 @@ impl KernelCard {
             return Err(error);
         }
         Ok(object)
+    }
+
+    /// The set behind the port's `hw_counters` in sysfs, which count only the QPs that name it.
+    fn counter_set(&self, spec: &QpSpec) -> Result<u32> {
+        if let Some(&known) = self.state()?.counter_sets.get(&spec.port) {
+            return Ok(known);
+        }
+        let set = self.find_counter_set(spec).unwrap_or_else(|error| {
+            tracing::warn!(%error, "the port's hw_counters will miss our RC traffic");
+            0
+        });
+        self.state()?.counter_sets.insert(spec.port, set);
+        Ok(set)
+    }
+
+    /// No call names the set, but the kernel gives it to every verbs QP. This one never leaves
+    /// INIT, so it can borrow the ring.
+    fn find_counter_set(&self, spec: &QpSpec) -> Result<u32> {
+        let qp = self.make_qp_with(None, &QpSpec { receives: Receives::None, ..spec.clone() })?;
+        let request = Request::new(opcode::QUERY_QP).with(query_qp_in::QPN, qp.number);
+        let handle = self.verbs_handle(qp, ObjectKind::Qp);
+        let output = handle.and_then(|handle| self.devx().query(handle, &request));
+        self.destroy(qp)?;
+        Ok(qpc::COUNTER_SET_ID.get(query_qp_out::QPC.of(&output?)))
     }
 
     fn devx_qp(&self, caps: &HcaCaps, spec: &QpSpec, parts: QpParts, serial: u64) -> Result<Entry> {
