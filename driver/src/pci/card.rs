@@ -40,8 +40,9 @@ impl PciCard {
     pub fn open(function: Box<dyn PciFunction>, settings: &Settings) -> Result<Self> {
         settings.check().map_err(|error| error.context(function.name()))?;
         let mut firmware = Firmware::attach(function.into(), settings)?;
-        let (running, ethernet) =
-            bring_up(&mut firmware, settings).inspect_err(|error| reset(&firmware, error))?;
+        let mut objects = Objects::default();
+        let (running, ethernet) = bring_up(&mut firmware, &mut objects, settings)
+            .inspect_err(|error| reset(&firmware, error))?;
         tracing::debug!(card = %firmware.identity, pages = firmware.pages.lent(), "opened");
         let mut capabilities = running.caps.capabilities();
         if ethernet.is_some() {
@@ -54,7 +55,7 @@ impl PciCard {
             ethernet,
             engine: firmware.function.engine(),
             owner: std::process::id(),
-            state: ManuallyDrop::new(Mutex::new(State { objects: Objects::default(), firmware })),
+            state: ManuallyDrop::new(Mutex::new(State { objects, firmware })),
         })
     }
 
@@ -96,8 +97,15 @@ impl PciCard {
     }
 }
 
-fn bring_up(firmware: &mut Firmware, settings: &Settings) -> Result<(Running, Option<Ethernet>)> {
+fn bring_up(
+    firmware: &mut Firmware,
+    objects: &mut Objects,
+    settings: &Settings,
+) -> Result<(Running, Option<Ethernet>)> {
     let running = life::start(firmware)?;
+    if running.issi == 0 {
+        objects.make_placeholders(firmware, &running)?;
+    }
     let ethernet = match running.caps.link_layer() {
         LinkLayer::Ethernet => Some(Ethernet::bring_up(firmware, &running.caps, settings)?),
         LinkLayer::InfiniBand => {

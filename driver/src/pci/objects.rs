@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use super::dma::{Buffer, Mapping};
 use super::firmware::Firmware;
@@ -10,7 +11,7 @@ use super::life::Running;
 use crate::card::{Access, CqSpec, Event, Object, ObjectKind, QpSpec, Receives, Ring, SrqSpec};
 use crate::command::{self, Placement, Qp, Request};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::mkey;
+use crate::format::{Cqe, create_qp_in, create_srq_in, mkey, qpc, srqc};
 
 /// Whatever uses another object comes before it.
 const TEARDOWN_ORDER: [ObjectKind; 6] = {
@@ -35,6 +36,9 @@ pub struct Objects {
     orphans: Vec<Held>,
     /// The tag of the newest key. Changing it keeps a stale key from matching a reused index.
     tag: u8,
+    /// The numbers of the placeholders, or 0 where there are none.
+    placeholder_cq: u32,
+    placeholder_srq: u32,
 }
 
 /// An object as the table knows it. A key goes by its index, as a UMR request can change its tag.
@@ -124,6 +128,30 @@ impl Objects {
         self.create(firmware, Ok(request), Held::default())
     }
 
+    /// Linux names a live CQ in every SRQ, and a live SRQ in every QP, even where nothing uses them.
+    /// Newer firmware is known to take 0 from DevX programs. The oldest has only ever met Linux, so
+    /// it gets the same two queues of two entries each.
+    pub fn make_placeholders(&mut self, firmware: &mut Firmware, running: &Running) -> Result<()> {
+        let len = 2 * size_of::<Cqe>();
+        let ring = |firmware: &Firmware| {
+            let memory = Arc::new(firmware.arena.alloc(2 * len)?);
+            Ok::<_, Error>(Ring { memory, len, record_offset: len })
+        };
+        let pd = self.alloc(firmware, command::alloc_pd())?;
+        let uar = self.alloc(firmware, command::alloc_uar())?;
+        let entry_size = size_of::<Cqe>() as u32;
+        let cq = CqSpec { ring: ring(firmware)?, log_entries: 1, entry_size, uar };
+        self.placeholder_cq = self.create_cq(firmware, running, &cq)?.number;
+        let srq = SrqSpec {
+            ring: Ring { len: len / 2, ..ring(firmware)? },
+            pd,
+            log_entries: 1,
+            log_stride: 5,
+        };
+        self.placeholder_srq = self.create_srq(firmware, running, &srq)?.number;
+        Ok(())
+    }
+
     fn next_tag(&mut self) -> u8 {
         self.tag = self.tag.wrapping_add(1);
         self.tag
@@ -188,7 +216,9 @@ impl Objects {
         let (ring, placement) = map_ring(firmware, &spec.ring)?;
         let request = match placement {
             Placement::Pages { entries, record } if running.issi == 0 => {
-                command::create_legacy_srq(spec, entries, record)
+                let cqn = create_srq_in::SRQ_CONTEXT_ENTRY.field(srqc::CQN);
+                let request = command::create_legacy_srq(spec, entries, record);
+                request.map(|request| request.with(cqn, self.placeholder_cq))
             }
             _ => command::create_rmp(spec, placement),
         };
@@ -208,7 +238,11 @@ impl Objects {
         }
         let entry_size = self.find(firmware, spec.cq, ObjectKind::Cq)?.entry_size;
         let (ring, placement) = map_ring(firmware, &spec.ring)?;
-        let request = command::create_qp(&running.caps, spec, entry_size, placement);
+        let mut request = command::create_qp(&running.caps, spec, entry_size, placement);
+        if !matches!(spec.receives, Receives::Shared(_)) {
+            let srqn = create_qp_in::QPC.field(qpc::SRQN_RMPN_XRQN);
+            request = request.map(|request| request.with(srqn, self.placeholder_srq));
+        }
         let object =
             self.create(firmware, request, Held { _ring: Some(ring), ..Held::default() })?;
 
