@@ -13,6 +13,8 @@ mod objects;
 mod pages;
 mod queue;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 pub use card::PciCard;
 pub use function::PciFunction;
