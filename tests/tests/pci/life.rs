@@ -53,7 +53,10 @@ fn firmware_that_knows_no_issi_gets_the_old_srq_commands() {
     let spec = SrqSpec { ring: ring(&arena, 32 << 8), pd, log_entries: 8, log_stride: 5 };
     card.destroy(card.create_srq(&spec).unwrap()).unwrap();
     let opcodes = [opcode::SET_ISSI, opcode::CREATE_RMP, opcode::CREATE_SRQ, opcode::DESTROY_SRQ];
-    assert_eq!(opcodes.map(|opcode| rig.sent(opcode).len()), [0, 0, 1, 1]);
+    drop(card);
+    // The other one is the placeholder that QPs without an SRQ name.
+    assert_eq!(opcodes.map(|opcode| rig.sent(opcode).len()), [0, 0, 2, 2]);
+    rig.assert_closed_in_order();
 }
 
 #[test]
