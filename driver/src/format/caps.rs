@@ -5,18 +5,9 @@ use super::layouts;
 layouts! {
     /// General capabilities.
     cmd_hca_cap[0x800] {
-        PAGE_REQUEST_DISABLE: Field(0x6, 1);
-        SHARED_OBJECT_TO_USER_OBJECT_ALLOWED: Field(0x10, 1);
-        /// The second general capability page exists.
-        HCA_CAP_2: Field(0x20, 1);
-        /// The register of default time-outs exists.
-        DTOR: Field(0x22, 1);
-        VHCA_ID: Field(0x30, 16);
         LOG_MAX_SRQ_SZ: Field(0x80, 8);
         LOG_MAX_QP_SZ: Field(0x88, 8);
-        EVENT_CAP: Field(0x90, 1);
         LOG_MAX_QP: Field(0x9b, 5);
-        ECE_SUPPORT: Field(0xa3, 1);
         LOG_MAX_SRQ: Field(0xab, 5);
         MAX_SGL_FOR_OPTIMIZED_PERFORMANCE: Field(0xc0, 8);
         LOG_MAX_CQ_SZ: Field(0xc8, 8);
@@ -25,77 +16,52 @@ layouts! {
         LOG_MAX_CQ: Field(0xdb, 5);
         LOG_MAX_EQ_SZ: Field(0xe0, 8);
         RELAXED_ORDERING_WRITE: Field(0xe8, 1);
-        RELAXED_ORDERING_READ_PCI_ENABLED: Field(0xe9, 1);
         LOG_MAX_MKEY: Field(0xea, 6);
         TERMINATE_SCATTER_LIST_MKEY: Field(0xf6, 1);
         DUMP_FILL_MKEY: Field(0xf8, 1);
-        FAST_TEARDOWN: Field(0xfb, 1);
         LOG_MAX_EQ: Field(0xfc, 4);
         MAX_INDIRECTION: Field(0x100, 8);
         FIXED_BUFFER_SIZE: Field(0x108, 1);
         LOG_MAX_MRW_SZ: Field(0x109, 7);
         FORCE_TEARDOWN: Field(0x110, 1);
-        LOG_MAX_BSF_LIST_SIZE: Field(0x112, 6);
         UMR_EXTENDED_TRANSLATION_OFFSET: Field(0x118, 1);
         NULL_MKEY: Field(0x119, 1);
         LOG_MAX_KLM_LIST_SIZE: Field(0x11a, 6);
-        QPC_EXTENSION: Field(0x122, 1);
-        LOG_MAX_RA_REQ_DC: Field(0x12a, 6);
-        LOG_MAX_RA_RES_DC: Field(0x13a, 6);
         RELEASE_ALL_PAGES: Field(0x145, 1);
         /// Log2 of the reads and atomics in flight as requester.
         LOG_MAX_RA_REQ_QP: Field(0x14a, 6);
         /// Log2 of the reads and atomics in flight as responder.
         LOG_MAX_RA_RES_QP: Field(0x15a, 6);
-        END_PAD: Field(0x160, 1);
-        START_PAD: Field(0x163, 1);
         CACHE_LINE_128BYTE: Field(0x164, 1);
-        RTS2RTS_QP_COUNTERS_SET_ID: Field(0x169, 1);
         /// 8 entries times two to this power.
         GID_TABLE_SIZE: Field(0x170, 16);
-        OUT_OF_SEQ_CNT: Field(0x180, 1);
         VPORT_COUNTERS: Field(0x181, 1);
-        RETRANSMISSION_Q_COUNTERS: Field(0x182, 1);
         MAX_QP_CNT: Field(0x186, 10);
         /// 128 entries times two to this power.
         PKEY_TABLE_SIZE: Field(0x190, 16);
-        VPORT_GROUP_MANAGER: Field(0x1a0, 1);
         IB_VIRT: Field(0x1a2, 1);
-        ETH_VIRT: Field(0x1a3, 1);
         NIC_FLOW_TABLE: Field(0x1a6, 1);
         ESWITCH_MANAGER: Field(0x1a7, 1);
-        MCAM_REG: Field(0x1a9, 1);
-        PCAM_REG: Field(0x1aa, 1);
         LOCAL_CA_ACK_DELAY: Field(0x1ab, 5);
-        PORT_MODULE_EVENT: Field(0x1b0, 1);
-        ENHANCED_ERROR_Q_COUNTERS: Field(0x1b1, 1);
         /// A `port_type`.
         PORT_TYPE: Field(0x1b6, 2);
         NUM_PORTS: Field(0x1b8, 8);
         LOG_MAX_MSG: Field(0x1c3, 5);
-        MAX_TC: Field(0x1cc, 4);
         STAT_RATE_SUPPORT: Field(0x1e0, 16);
-        INIT2_LAG_TX_PORT_AFFINITY: Field(0x1f8, 1);
         /// 1 puts the user index in each CQE, 0 the SRQ number.
         CQE_VERSION: Field(0x1fc, 4);
         /// A 16-byte address vector is accepted where no GRH is needed.
         COMPACT_ADDRESS_VECTOR: Field(0x200, 1);
-        IPOIB_ENHANCED_OFFLOADS: Field(0x203, 1);
-        IPOIB_BASIC_OFFLOADS: Field(0x204, 1);
         UMR_MODIFY_ENTITY_SIZE_DISABLED: Field(0x207, 1);
         UMR_MODIFY_ATOMIC_DISABLED: Field(0x208, 1);
         UMR_INDIRECT_MKEY_DISABLED: Field(0x209, 1);
         /// The fence that must follow a UMR request: a `umr_fence`.
         UMR_FENCE: Field(0x20a, 2);
-        DC_REQ_SCAT_DATA_CQE: Field(0x20c, 1);
-        DRAIN_SIGERR: Field(0x20f, 1);
         /// Whether commands carry signatures: a `cmdif_checksum`.
         CMDIF_CHECKSUM: Field(0x210, 2);
         WQ_SIGNATURE: Field(0x214, 1);
         /// Small messages can be scattered into the CQE.
         SCTR_DATA_CQE: Field(0x215, 1);
-        /// Signature handover.
-        SHO: Field(0x217, 1);
         DCT: Field(0x21a, 1);
         ETH_NET_OFFLOADS: Field(0x21c, 1);
         ROCE: Field(0x21d, 1);
@@ -105,11 +71,6 @@ layouts! {
         CQ_MODERATION: Field(0x222, 1);
         /// On-demand paging.
         PG: Field(0x227, 1);
-        BLOCK_LB_MC: Field(0x228, 1);
-        /// Cross-channel operations.
-        CD: Field(0x22c, 1);
-        /// Automatic path migration.
-        APM: Field(0x22e, 1);
         UMR_PTR_RLKY: Field(0x230, 1);
         /// Memory windows.
         IMAICL: Field(0x231, 1);
@@ -117,7 +78,6 @@ layouts! {
         QKV: Field(0x236, 1);
         /// Counts P_Key violations.
         PKV: Field(0x237, 1);
-        SET_DETH_SQPN: Field(0x238, 1);
         XRC: Field(0x23c, 1);
         UD: Field(0x23d, 1);
         UC: Field(0x23e, 1);
@@ -131,22 +91,15 @@ layouts! {
         LOG_PG_SZ: Field(0x258, 8);
         /// BlueFlame.
         BF: Field(0x260, 1);
-        DRIVER_VERSION: Field(0x261, 1);
         MKEY_BY_NAME: Field(0x266, 1);
         /// Log2 of a BlueFlame register, both halves, in bytes.
         LOG_BF_REG_SIZE: Field(0x26b, 5);
-        LAG_TX_PORT_AFFINITY: Field(0x278, 1);
-        NUM_LAG_PORTS: Field(0x27c, 4);
         /// In bytes.
         MAX_WQE_SZ_SQ: Field(0x290, 16);
         MAX_WQE_SZ_RQ: Field(0x2b0, 16);
-        MAX_WQE_SZ_SQ_DC: Field(0x2d0, 16);
-        MAX_QP_MCG: Field(0x2e7, 25);
-        LOG_MAX_MCG: Field(0x318, 8);
         LOG_MAX_TRANSPORT_DOMAIN: Field(0x323, 5);
         RELAXED_ORDERING_READ: Field(0x32a, 1);
         LOG_MAX_PD: Field(0x32b, 5);
-        LOG_MAX_XRCD: Field(0x33b, 5);
         LOG_MAX_RQ: Field(0x363, 5);
         LOG_MAX_SQ: Field(0x36b, 5);
         LOG_MAX_TIR: Field(0x373, 5);
@@ -156,34 +109,20 @@ layouts! {
         LOG_MAX_RQT: Field(0x38b, 5);
         LOG_MAX_RQT_SIZE: Field(0x393, 5);
         ROCE_RW_SUPPORTED: Field(0x3a1, 1);
-        LOG_MAX_STRIDE_SZ_RQ: Field(0x3a3, 5);
-        LOG_MIN_STRIDE_SZ_RQ: Field(0x3ab, 5);
-        LOG_MAX_STRIDE_SZ_SQ: Field(0x3b3, 5);
-        LOG_MIN_STRIDE_SZ_SQ: Field(0x3bb, 5);
         LOG_MAX_WQ_SZ: Field(0x3db, 5);
-        NIC_VPORT_CHANGE_EVENT: Field(0x3e0, 1);
-        DISABLE_LOCAL_LB_UC: Field(0x3e1, 1);
-        DISABLE_LOCAL_LB_MC: Field(0x3e2, 1);
         LOG_MAX_VLAN_LIST: Field(0x3eb, 5);
         LOG_MAX_CURRENT_MC_LIST: Field(0x3f3, 5);
         LOG_MAX_CURRENT_UC_LIST: Field(0x3fb, 5);
-        GENERAL_OBJ_TYPES: Field64(0x400);
         SQ_TS_FORMAT: Field(0x440, 2);
-        RQ_TS_FORMAT: Field(0x442, 2);
         /// Nonzero where there is DevX.
         LOG_MAX_UCTX: Field(0x463, 5);
         LOG_MAX_UMEM: Field(0x46b, 5);
-        MAX_NUM_EQS: Field(0x470, 16);
         LOG_MAX_L2_TABLE: Field(0x483, 5);
         /// Log2 of a UAR page in units of 4 KiB.
         LOG_UAR_PAGE_SZ: Field(0x490, 16);
         DEVICE_FREQUENCY_MHZ: Field(0x4c0, 32);
         DEVICE_FREQUENCY_KHZ: Field(0x4e0, 32);
-        NUM_OF_UARS_PER_PAGE: Field(0x520, 32);
         CQE_128_ALWAYS: Field(0x5bd, 1);
-        CQE_COMPRESSION: Field(0x5bf, 1);
-        LOG_MAX_XRQ: Field(0x5fb, 5);
-        NATIVE_PORT_NUM: Field(0x608, 8);
         NUM_VHCA_PORTS: Field(0x610, 8);
         SW_OWNER_ID: Field(0x61e, 1);
         UCTX_CAP: Field(0x6a0, 32);
@@ -198,17 +137,13 @@ layouts! {
         ATOMIC_OPERATIONS: Field(0x90, 16);
         /// One bit for each operand size: bit 3 is 8 bytes.
         ATOMIC_SIZE_QP: Field(0xb0, 16);
-        ATOMIC_SIZE_DC: Field(0xd0, 16);
     }
 
     /// RoCE capabilities.
     roce_cap[0x800] {
-        ROCE_APM: Field(0x0, 1);
         SW_R_ROCE_SRC_UDP_PORT: Field(0x4, 1);
         FL_RC_QP_WHEN_ROCE_DISABLED: Field(0x5, 1);
         FL_RC_QP_WHEN_ROCE_ENABLED: Field(0x6, 1);
-        ROCE_CC_GENERAL: Field(0x7, 1);
-        QP_OOO_TRANSMIT_DEFAULT: Field(0x8, 1);
         QP_TS_FORMAT: Field(0x1e, 2);
         L3_TYPE: Field(0x8c, 4);
         /// One bit for each `roce_version`.

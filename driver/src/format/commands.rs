@@ -54,7 +54,6 @@ commands! {
     SET_HCA_CAP = 0x109: set_hca_cap_in, set_hca_cap_out;
     INIT_HCA = 0x102: init_hca_in, init_hca_out;
     TEARDOWN_HCA = 0x103: teardown_hca_in, teardown_hca_out;
-    SET_DRIVER_VERSION = 0x10d: set_driver_version_in, set_driver_version_out;
     QUERY_ADAPTER = 0x101: query_adapter_in, query_adapter_out;
     NOP = 0x80d: nop_in, nop_out;
     ALLOC_UAR = 0x802: alloc_uar_in, alloc_uar_out;

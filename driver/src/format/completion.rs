@@ -92,8 +92,6 @@ constants! {
     cq_doorbell: u32 = "MLX5_CQ_DB_" in "infiniband/mlx5dv.h" {
         REQ_NOT = 0;
         REQ_NOT_SOL = 1 << 24;
-        /// Of a two-bit count of the events so far.
-        SEQUENCE_SHIFT = 28 from "rdma-core providers/mlx5/cq.c, mlx5_arm_cq";
         INDEX_MASK = 0xff_ffff from "rdma-core providers/mlx5/cq.c, mlx5_arm_cq";
     }
 

@@ -91,19 +91,13 @@ constants! {
     /// Which kind of queue an [`EqeQueue`](super::EqeQueue) names.
     event_queue_type: u8 = "MLX5_EVENT_QUEUE_TYPE_" in "linux/mlx5/device.h" {
         QP = 0;
-        RQ = 1;
-        SQ = 2;
     }
 
     /// How a port changed.
     port_change: u8 = "MLX5_PORT_CHANGE_SUBTYPE_" in "linux/mlx5/device.h" {
         DOWN = 1;
         ACTIVE = 4;
-        INITIALIZED = 5;
-        LID = 6;
         PKEY = 7;
-        GUID = 8;
-        CLIENT_REREG = 9;
     }
 
     /// Why a CQ failed.

@@ -14,7 +14,6 @@ layouts! {
         MAX_FT_LEVEL: Field(0x38, 8);
         LOG_MAX_FT_NUM: Field(0x78, 8);
         LOG_MAX_DESTINATION: Field(0x98, 8);
-        LOG_MAX_FLOW: Field(0xb8, 8);
     }
 
     /// The flow tables that a function has.

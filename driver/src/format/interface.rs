@@ -15,7 +15,7 @@ structs! {
         initializing: Be32;
         health: HealthBuffer;
         _reserved2: [u8; 3512];
-        /// How long a command may take, as a `default_timeout`; 0 where firmware does not say.
+        /// How long a command may take, as a count and a unit; 0 where firmware does not say.
         cmd_exec_to: Be32;
         /// How long firmware may take to accept the command queue, likewise.
         cmd_q_init_to: Be32;
@@ -163,7 +163,6 @@ constants! {
 
     /// Values of `initial_seg::NIC_INTERFACE`.
     nic_interface: u32 = "MLX5_INITIAL_SEG_NIC_INTERFACE_" in "linux/mlx5/mlx5_ifc.h" {
-        FULL_DRIVER = 0;
         DISABLED = 1;
         SW_RESET = 7;
     }
@@ -191,6 +190,5 @@ constants! {
         RCV = 0 as "MLX5_RCV_DBR";
         SND = 1 as "MLX5_SND_DBR";
         CQ_SET_CI = 0 from "rdma-core providers/mlx5/mlx5.h";
-        CQ_ARM_DB = 1 from "rdma-core providers/mlx5/mlx5.h";
     }
 }

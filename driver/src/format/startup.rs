@@ -36,7 +36,6 @@ layouts! {
         COMMAND_DOORBELL_VECTOR: Field(0xc0, 32);
         /// Firmware takes no command until this clears.
         INITIALIZING: Field(0xfe0, 1);
-        NIC_INTERFACE_SUPPORTED: Field(0xfe5, 3);
         EMBEDDED_CPU: Field(0xfe8, 1);
         HEALTH_SYNDROME: Field(0x8080, 8);
         HEALTH_COUNTER: Field(0x8088, 24);
@@ -137,12 +136,6 @@ layouts! {
     teardown_hca_out[0x80] {
         STATE: Field(0x7f, 1);
     }
-
-    /// Tells firmware, as text, which driver runs.
-    set_driver_version_in[0x280] {
-        DRIVER_VERSION: Bytes(0x80, 0x200);
-    }
-    set_driver_version_out[0x80] {}
 
     /// Who made the board.
     query_adapter_param_block[0x800] {

@@ -7,11 +7,9 @@ constants! {
     cap_type: u32 = "MLX5_CAP_" in "linux/mlx5/device.h" {
         GENERAL = 0;
         ETHERNET_OFFLOADS = 1;
-        ODP = 2;
         ATOMIC = 3;
         ROCE = 4;
         FLOW_TABLE = 7;
-        GENERAL_2 = 0x20;
     }
 
     /// The low bit of QUERY_HCA_CAP's `op_mod`.
@@ -38,7 +36,6 @@ constants! {
     teardown_profile: u32 = "MLX5_TEARDOWN_HCA_IN_PROFILE_" in "linux/mlx5/mlx5_ifc.h" {
         GRACEFUL_CLOSE = 0;
         FORCE_CLOSE = 1;
-        PREPARE_FAST_TEARDOWN = 2;
     }
 
     /// What ACCESS_REG does.
@@ -57,7 +54,6 @@ constants! {
         PVLC = 0x500f;
         NODE_DESC = 0x6001;
         HOST_ENDIANNESS = 0x7004;
-        DTOR = 0xc00e;
     }
 
     /// A port's state in `paos_reg`.
@@ -81,13 +77,10 @@ constants! {
     /// Whether firmware checks command signatures.
     cmdif_checksum: u32 = "MLX5_CMD_HCA_CAP_CMDIF_CHECKSUM_" in "linux/mlx5/mlx5_ifc.h" {
         DISABLED = 0;
-        INITIAL_STATE = 1;
-        ENABLED = 3;
     }
 
     /// The fence that a card needs after a UMR request.
     umr_fence: u32 = "MLX5_CAP_UMR_FENCE_" in "linux/mlx5/mlx5_ifc.h" {
-        STRONG = 0;
         SMALL = 1;
         NONE = 2;
     }
@@ -133,9 +126,7 @@ constants! {
         RTR = 2;
         RTS = 3;
         SQER = 4;
-        SQD = 5;
         ERR = 6;
-        SQ_DRAINING = 7;
     }
 
     /// Values of `qpc::ST`.
@@ -152,8 +143,6 @@ constants! {
 
     /// Values of `qpc::PM_STATE`.
     pm_state: u32 = "MLX5_QPC_PM_STATE_" in "linux/mlx5/mlx5_ifc.h" {
-        ARMED = 0;
-        REARM = 1;
         MIGRATED = 3;
     }
 
@@ -176,7 +165,6 @@ constants! {
     /// Which atomics a QP answers.
     atomic_mode: u32 = "MLX5_QPC_ATOMIC_MODE_" in "linux/mlx5/mlx5_ifc.h" {
         IB_SPEC = 1;
-        ONLY_8B = 2;
         UP_TO_8B = 3;
     }
 
@@ -203,17 +191,8 @@ constants! {
         PKEY_INDEX = 1 << 4;
         Q_KEY = 1 << 5;
         RNR_TIMEOUT = 1 << 6;
-        PRIMARY_ADDR_PATH = 1 << 7;
-        SRA_MAX = 1 << 8;
-        RRA_MAX = 1 << 9;
         PM_STATE = 1 << 10;
-        RETRY_COUNT = 1 << 12;
-        RNR_RETRY = 1 << 13;
-        ACK_TIMEOUT = 1 << 14;
-        LAG_TX_AFF = 1 << 15;
         PRI_PORT = 1 << 16;
-        SRQN = 1 << 18;
-        CQN_RCV = 1 << 19;
         COUNTER_SET_ID = 1 << 25;
     }
 
@@ -261,7 +240,6 @@ constants! {
     /// Values of `rmpc::STATE`.
     rmp_state: u32 = "MLX5_RMPC_STATE_" in "linux/mlx5/mlx5_ifc.h" {
         RDY = 1;
-        ERR = 3;
     }
 
     /// How the card finds a receive ring's next entry.
