@@ -197,11 +197,11 @@ constants! {
     }
 
     /// Values of `cqc::CQE_SZ`.
-    cqe_size: u32 = "MLX5_CQC_CQE_SZ_" in "linux/mlx5/mlx5_ifc.h" {
+    cqe_size: u32 = "MLX5_CQC_CQE_SZ_" in "linux/mlx5/cq.h" {
         BYTES_64 = 0 as "MLX5_CQC_CQE_SZ_64_BYTES";
         BYTES_128 = 1 as "MLX5_CQC_CQE_SZ_128_BYTES";
         /// The card writes all 128 bytes of every entry.
-        BYTES_128_PADDED = 2 as "CQE_STRIDE_128_PAD" from "Linux cq.h";
+        BYTES_128_PADDED = 2 as "CQE_STRIDE_128_PAD";
     }
 
     /// The `op_mod` of MODIFY_CQ.
