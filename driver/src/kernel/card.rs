@@ -148,7 +148,8 @@ impl Card for KernelCard {
 
     fn port(&self, number: u8) -> Result<Port> {
         self.check_port(number)?;
-        port::query(&self.context.channel, &self.device, number).map_err(|e| self.named(e))
+        port::query(&self.context.channel, &self.device.as_named_now(), number)
+            .map_err(|e| self.named(e))
     }
 
     fn alloc_pd(&self) -> Result<Object> {

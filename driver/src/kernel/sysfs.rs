@@ -27,6 +27,7 @@ pub struct Device {
     /// Its board id (PSID), which tells which firmware image it takes.
     pub board_id: Option<String>,
     classes: PathBuf,
+    node: Option<String>,
 }
 
 /// What can be said of a port without opening its device.
@@ -84,7 +85,10 @@ impl Device {
         let part_id = text(home.join("hca_type"))
             .and_then(|kind| kind.strip_prefix("MT")?.parse().ok())
             .or_else(|| hex(&text(home.join("device/device"))?));
+        let nodes = classes.join("infiniband_verbs");
+        let is_ours = |node: &String| text(nodes.join(node).join("ibdev")).as_ref() == Some(&name);
         Self {
+            node: names_in(&nodes).unwrap_or_default().into_iter().find(is_ours),
             driver: link_name(home.join("device/driver")),
             bus_address: link_name(home.join("device")),
             part_id,
@@ -149,15 +153,20 @@ impl Device {
         PortSummary { number, state, physical_state, link_layer, rate: read("rate") }
     }
 
+    fn node_file(&self, file: &str) -> Option<String> {
+        text(self.classes.join("infiniband_verbs").join(self.node.as_ref()?).join(file))
+    }
+
     /// The name of its node under `/dev/infiniband`, and that node's major and minor.
     pub(super) fn uverbs_node(&self) -> Option<(String, libc::dev_t)> {
-        let class = self.classes.join("infiniband_verbs");
-        let is_ours =
-            |node: &String| text(class.join(node).join("ibdev")) == Some(self.name.clone());
-        let node = names_in(&class).ok()?.into_iter().find(is_ours)?;
-        let number = text(class.join(&node).join("dev"))?;
+        let number = self.node_file("dev")?;
         let (major, minor) = number.split_once(':')?;
-        Some((node, libc::makedev(major.parse().ok()?, minor.parse().ok()?)))
+        Some((self.node.clone()?, libc::makedev(major.parse().ok()?, minor.parse().ok()?)))
+    }
+
+    /// The same device under the name that it has now: udev may rename one that is open.
+    pub(super) fn as_named_now(&self) -> Self {
+        Self { name: self.node_file("ibdev").unwrap_or_else(|| self.name.clone()), ..self.clone() }
     }
 
     /// The slots of a GID table that are in use. A container may be unable to read some.
