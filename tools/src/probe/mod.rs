@@ -16,7 +16,7 @@ use report::{DeviceReport, Gids, Host, PortReport, Report};
 
 /// Lists devices and ports, tries each transport in loopback, and says what would not open.
 ///
-/// It needs no privilege, sends nothing onto the network, and prints no address or host name.
+/// It needs no privilege and sends nothing onto the network.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Probe only this device: mlx5_0[:PORT], vfio:0000:3b:00.0 or model:PROFILE
