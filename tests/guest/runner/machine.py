@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -17,6 +18,13 @@ QUICK_BOOT = (
     "lpj=4000000 tsc=reliable no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1 "
     "rcupdate.rcu_expedited=1"
 )
+
+
+def clock_rate() -> str:
+    """The guest reads the host's TSC, whose rate it misjudges many times over on a busy host."""
+    # An x86 kernel gives twice the TSC's rate in MHz under this name; others spell it otherwise.
+    found = re.search(r"^bogomips\s*: ([\d.]+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return f"tsc_early_khz={round(float(found[1]) * 500)}" if found else ""
 
 
 def socket_name(card: int) -> str:
@@ -54,7 +62,7 @@ def share(tag: str, folder: Path, writable: bool = False) -> list[str]:
 
 def qemu_command(options: Options, parts: dict[str, Path], job: Path) -> list[str | Path]:
     """A machine with no network device, whose RAM the server can map."""
-    kernel_arguments = f"console=ttyS0 loglevel=5 panic=-1 {QUICK_BOOT}"
+    kernel_arguments = f"console=ttyS0 loglevel=5 panic=-1 {QUICK_BOOT} {clock_rate()}"
     command: list[str | Path] = [parts["qemu"], "-nodefaults", "-no-user-config", "-no-reboot"]
     command += ["-display", "none", "-serial", "file:console", "-nic", "none"]
     command += ["-accel", "tcg", "-cpu", "max,la57=off", "-smp", str(options.cpus)]
