@@ -1,6 +1,6 @@
 //! [`Card`] on an open device.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -44,7 +44,11 @@ pub(super) struct State {
     last_serial: u64,
     /// The domain of the address handles with which paths are found.
     path_pd: Option<Handle>,
-    /// Whether the device's failure has been reported.
+    /// What has been read from the kernel and not yet polled.
+    reports: VecDeque<Report>,
+    /// Partition key tables by port, each until its port changes.
+    pkeys: HashMap<u8, Vec<u16>>,
+    /// Whether the device has failed, after which there is nothing more to read.
     failed: bool,
 }
 
@@ -119,6 +123,35 @@ impl KernelCard {
         Ok(*state.path_pd.insert(handle))
     }
 
+    fn collect_reports(&self, state: &mut State) {
+        let next = || {
+            events::read_verbs(&self.context.events).or_else(|| self.devx_events.as_ref()?.read())
+        };
+        while !state.failed
+            && let Some(report) = next()
+        {
+            match report {
+                Report::Port(port) => drop(state.pkeys.remove(&port)),
+                Report::DeviceFailed => state.failed = true,
+                Report::Object { .. } | Report::Other => {}
+            }
+            state.reports.push_back(report);
+        }
+    }
+
+    /// Each of a table's 128 or more slots costs the kernel a firmware command, so it is kept.
+    fn pkeys(&self, port: u8, read: impl FnOnce() -> Vec<u16>) -> Vec<u16> {
+        // The lock is held while reading, so that a change meanwhile is collected afterwards.
+        let Ok(mut state) = self.state() else { return Vec::new() };
+        self.collect_reports(&mut state);
+        let table = state.pkeys.remove(&port).unwrap_or_else(read);
+        // Every port has a key, so a table of zeros is a failure to read it.
+        if table.iter().any(|&key| key != 0) {
+            state.pkeys.insert(port, table.clone());
+        }
+        table
+    }
+
     /// Destroys an object that the table no longer lists.
     fn release(&self, entry: &Entry) -> Result<()> {
         let (channel, Object { kind, number }) = (&self.context.channel, entry.object);
@@ -148,8 +181,9 @@ impl Card for KernelCard {
 
     fn port(&self, number: u8) -> Result<Port> {
         self.check_port(number)?;
-        port::query(&self.context.channel, &self.device.as_named_now(), number)
-            .map_err(|e| self.named(e))
+        let device = self.device.as_named_now();
+        let pkeys = |slots| self.pkeys(number, || device.pkeys(number, slots));
+        port::query(&self.context.channel, &device, number, pkeys).map_err(|e| self.named(e))
     }
 
     fn alloc_pd(&self) -> Result<Object> {
@@ -238,16 +272,14 @@ impl Card for KernelCard {
 
     fn poll_event(&self) -> Option<Event> {
         let mut state = self.state().ok()?;
-        while !state.failed {
-            let report = events::read_verbs(&self.context.events)
-                .or_else(|| self.devx_events.as_ref()?.read())?;
+        self.collect_reports(&mut state);
+        while let Some(report) = state.reports.pop_front() {
             let event = match report {
                 Report::Object { serial, kind } => {
                     state.table.by_serial(serial).and_then(|object| events::event(object, kind))
                 }
                 Report::Port(port) => Some(Event::PortChanged { port }),
                 Report::DeviceFailed => {
-                    state.failed = true;
                     let error = Error::new(ErrorKind::Device, "the card failed, or was removed");
                     Some(Event::CardFailed(self.named(error.hint("See `dmesg`"))))
                 }

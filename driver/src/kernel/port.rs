@@ -42,7 +42,13 @@ fn mtu_bytes(code: u8) -> u32 {
     SMALLEST_MTU << (code.clamp(verbs_value::MTU_256, verbs_value::MTU_4096) - verbs_value::MTU_256)
 }
 
-pub(super) fn query(channel: &Channel, device: &Device, number: u8) -> Result<Port> {
+/// A port as it is now. `pkeys` gives its partition key table, of the given length.
+pub(super) fn query(
+    channel: &Channel,
+    device: &Device,
+    number: u8,
+    pkeys: impl FnOnce(u16) -> Vec<u16>,
+) -> Result<Port> {
     let attributes = attributes(channel, number)?;
     let link_layer = match attributes.link_layer {
         verbs_value::LINK_LAYER_ETHERNET => LinkLayer::Ethernet,
@@ -69,7 +75,7 @@ pub(super) fn query(channel: &Channel, device: &Device, number: u8) -> Result<Po
         lid: attributes.lid,
         mac: gids.iter().find_map(|entry| device.mac(number, entry.index)).unwrap_or_default(),
         gids,
-        pkeys: device.pkeys(number, attributes.pkey_tbl_len),
+        pkeys: pkeys(attributes.pkey_tbl_len),
     })
 }
 
