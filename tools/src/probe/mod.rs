@@ -76,7 +76,7 @@ fn named(name: &str) -> Result<DeviceReport> {
         }
         Some(("model", profile)) => {
             // A wire of its own, which needs no socket.
-            let model = Model::builder(Profile::load(profile)?).wire(&Fabric::new()).build()?;
+            let model = Model::builder(Profile::load(profile)?).wire(Fabric::new()).build()?;
             let card = pci::PciCard::open(model.function(), &pci::Settings::default());
             of_function(name, card.map(boxed))
         }
