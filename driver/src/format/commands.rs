@@ -131,6 +131,7 @@ commands! {
     QUERY_NIC_VPORT_CONTEXT = 0x754: query_nic_vport_context_in, query_nic_vport_context_out;
     MODIFY_NIC_VPORT_CONTEXT = 0x755: modify_nic_vport_context_in, modify_nic_vport_context_out;
     QUERY_HCA_VPORT_CONTEXT = 0x762: query_hca_vport_context_in, query_hca_vport_context_out;
+    MODIFY_HCA_VPORT_CONTEXT = 0x763: modify_hca_vport_context_in, modify_hca_vport_context_out;
     QUERY_HCA_VPORT_GID = 0x764: query_hca_vport_gid_in, query_hca_vport_gid_out;
     QUERY_HCA_VPORT_PKEY = 0x765: query_hca_vport_pkey_in, query_hca_vport_pkey_out;
     SET_ROCE_ADDRESS = 0x761: set_roce_address_in, set_roce_address_out;

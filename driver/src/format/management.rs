@@ -44,11 +44,26 @@ structs! {
 }
 
 layouts! {
+    modify_hca_vport_context_in[0x1080] {
+        OTHER_VPORT: Field(0x40, 1);
+        PORT_NUM: Field(0x4c, 4);
+        HCA_VPORT_CONTEXT: Nested(0x80, &hca_vport_context::LAYOUT);
+    }
+    modify_hca_vport_context_out[0x80] {}
+
+    /// Which management services a port offers.
+    pcap_reg[0xa0] {
+        LOCAL_PORT: Field(0x8, 8);
+        /// Its first word is PortInfo's capability mask.
+        PORT_CAPABILITY_MASK: Bytes(0x20, 0x80);
+    }
+
     /// The data of an SMP for `smp_attribute::PORT_INFO`.
     smp_port_info[0x200] from "Linux mlx5_ib mad.c, mlx5_query_mad_ifc_port" {
         GID_PREFIX: Field64(0x40);
         LID: Field(0x80, 16);
         SM_LID: Field(0x90, 16);
+        CAP_MASK: Field(0xa0, 32);
         LOCAL_PORT_NUM: Field(0xe0, 8);
         LINK_WIDTH_ACTIVE: Field(0xf8, 8);
         /// An `ib_port_state`.
@@ -84,6 +99,10 @@ constants! {
     /// Values in the data of an SMP.
     smp_value: u32 = "IB_" in "rdma/ib_smi.h" {
         NODE_CA = 1 as "RDMA_NODE_IB_CA";
+        /// Bits of the capability mask: services that a host may offer.
+        PORT_SM = 1 << 1;
+        PORT_CM_SUP = 1 << 16;
+        PORT_DEVICE_MGMT_SUP = 1 << 19;
         WIDTH_4X = 2;
         SPEED_QDR = 4;
         MTU_4096 = 5;

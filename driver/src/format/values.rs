@@ -46,6 +46,7 @@ constants! {
 
     /// The registers' numbers.
     register_id: u32 = "MLX5_REG_" in "linux/mlx5/driver.h" {
+        PCAP = 0x5001;
         PMTU = 0x5003;
         PTYS = 0x5004;
         PAOS = 0x5006;

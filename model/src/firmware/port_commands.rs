@@ -156,6 +156,8 @@ fn query_hca(device: &mut Device, command: &mut Command<'_>) -> Outcome {
         // No subnet manager runs. The port looks as one on this very node would leave it.
         LID.set(out, device.port.station.lid());
         SM_LID.set(out, device.port.station.lid());
+        CAP_MASK1.set(out, device.stock.services);
+        CAP_MASK1_FIELD_SELECT.set(out, stock::SERVICES);
         hca_vport_context::SUBNET_TIMEOUT.set(out, self::SUBNET_TIMEOUT);
     }
     Ok(())

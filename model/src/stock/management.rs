@@ -9,6 +9,23 @@ use crate::firmware::{Command, Outcome, Refusal, check, require};
 
 const MELLANOX_OUI: u32 = 0x02c9;
 const SUBNET_TIMEOUT: u32 = 18;
+/// The bits of the port's capability mask that its host sets.
+pub(crate) const SERVICES: u32 =
+    smp_value::PORT_SM | smp_value::PORT_CM_SUP | smp_value::PORT_DEVICE_MGMT_SUP;
+
+pub(super) fn modify_port(device: &mut Device, command: &mut Command<'_>) -> Outcome {
+    use {hca_vport_context::*, modify_hca_vport_context_in::*};
+    let offered = device.cap(cmd_hca_cap::IB_VIRT) == 1;
+    require(offered, cmd_status::BAD_OP_ERR, "the card has no HCA vport context")?;
+    check(!OTHER_VPORT.is_set(command.input), "no such vport")?;
+    check(PORT_NUM.get(command.input) <= 1, "no such port")?;
+    let given = HCA_VPORT_CONTEXT.of(command.input);
+    let selected = CAP_MASK1_FIELD_SELECT.get(given);
+    let allowed = FIELD_SELECT.get(given) == 0 && selected & !SERVICES == 0;
+    check(allowed, "a host changes only the services that its port offers")?;
+    device.stock.services = device.stock.services & !selected | CAP_MASK1.get(given) & selected;
+    Ok(())
+}
 
 pub(super) fn answer(device: &mut Device, command: &mut Command<'_>) -> Outcome {
     require(!device.port.is_ethernet(), cmd_status::BAD_OP_ERR, "the port is not InfiniBand")?;
@@ -93,6 +110,7 @@ fn port_info(device: &Device, data: &mut [u8]) {
     for (field, value) in [
         (LID, lid),
         (SM_LID, lid),
+        (CAP_MASK, device.stock.services),
         (LOCAL_PORT_NUM, 1),
         (LINK_WIDTH_ACTIVE, smp_value::WIDTH_4X),
         (LINK_SPEED_ACTIVE, smp_value::SPEED_QDR),

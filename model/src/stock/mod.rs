@@ -22,6 +22,7 @@ use bellpull_driver::format::{self, cmd_status, mbox_out, opcode};
 use crate::device::Device;
 use crate::firmware::objects::Kind;
 use crate::firmware::{Command, Outcome, Refusal, require};
+pub(crate) use management::SERVICES;
 pub(crate) use registers::access_register;
 pub(crate) use send::doorbell;
 
@@ -35,6 +36,8 @@ pub(crate) struct Stock {
     rqt_sizes: BTreeMap<u32, u32>,
     flow_tables: BTreeMap<u32, flow::Table>,
     registers: registers::Settings,
+    /// The management services that the host has announced, in the port's capability mask.
+    pub services: u32,
 }
 
 type Handler = fn(&mut Device, &mut Command<'_>) -> Outcome;
@@ -49,6 +52,7 @@ fn handler(opcode: u16) -> Option<Handler> {
         // UCX asks on either link layer. An answer of zeros says that the port is in no bond.
         QUERY_LAG => |_, _| Ok(()),
         MAD_IFC => management::answer,
+        MODIFY_HCA_VPORT_CONTEXT => management::modify_port,
         ALLOC_TRANSPORT_DOMAIN => interfaces::alloc_domain,
         DEALLOC_TRANSPORT_DOMAIN => interfaces::dealloc_domain,
         CREATE_TIS => interfaces::create_tis,

@@ -42,6 +42,7 @@ pub(crate) fn access_register(
         register_id::PTYS => speed,
         register_id::PPCNT => counters,
         register_id::PVLC if !ethernet => lanes,
+        register_id::PCAP if !ethernet => services,
         register_id::PFCC if ethernet => flow_control,
         _ => return Err(Refusal::parameter("unknown register")),
     };
@@ -74,6 +75,15 @@ fn speed(device: &mut Device, write: bool, data: &mut [u8]) -> Outcome {
         let width = [IB_LINK_WIDTH_CAPABILITY, IB_LINK_WIDTH_ADMIN, IB_LINK_WIDTH_OPER];
         show(width, link_speed::WIDTH_4X);
     }
+    Ok(())
+}
+
+fn services(device: &mut Device, write: bool, data: &mut [u8]) -> Outcome {
+    let mask = pcap_reg::PORT_CAPABILITY_MASK;
+    if write {
+        device.stock.services = u32::from_be_bytes(mask.get(data)) & super::SERVICES;
+    }
+    mask.set(data, &device.stock.services.to_be_bytes());
     Ok(())
 }
 
