@@ -56,7 +56,7 @@ def child(
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
-            preexec_fn=follow_runner,
+            preexec_fn=follow_runner,  # noqa: PLW1509 (the runner has one thread)
         )
     except OSError as error:
         raise RunError(f"cannot start {command[0]}: {error.strerror}") from error
@@ -83,16 +83,22 @@ def output_of(command: Sequence[str | Path], failure: str) -> list[str]:
 def fetch() -> dict[str, Path]:
     """Fills the cache, and returns where each part of the guest lies."""
     lines = output_of([GUEST / "fetch"], "the guest could not be fetched")
-    return {name: Path(path) for name, _, path in (line.partition("=") for line in lines)}
+    return {
+        name: Path(path) for name, _, path in (line.partition("=") for line in lines)
+    }
 
 
 def bellpull() -> Path:
     """The command that serves the cards and that the guest finds on its PATH."""
     if named := os.environ.get("BELLPULL_BIN"):
         if not (found := shutil.which(os.path.abspath(named))):
-            raise RunError(f"BELLPULL_BIN is {named!r}, which is not a program", BAD_USAGE)
+            raise RunError(
+                f"BELLPULL_BIN is {named!r}, which is not a program", BAD_USAGE
+            )
         return Path(found).resolve()
     build = ["cargo", "build", "--quiet", "--release", "--package", "bellpull-tools"]
-    lines = output_of([*build, "--message-format=json-render-diagnostics"], "the build failed")
+    lines = output_of(
+        [*build, "--message-format=json-render-diagnostics"], "the build failed"
+    )
     built = [path for line in lines if (path := json.loads(line).get("executable"))]
     return Path(built[-1]).resolve()

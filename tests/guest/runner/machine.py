@@ -23,7 +23,9 @@ QUICK_BOOT = (
 def clock_rate() -> str:
     """The guest reads the host's TSC, whose rate it misjudges many times over on a busy host."""
     # An x86 kernel gives twice the TSC's rate in MHz under this name; others spell it otherwise.
-    found = re.search(r"^bogomips\s*: ([\d.]+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    found = re.search(
+        r"^bogomips\s*: ([\d.]+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE
+    )
     return f"tsc_early_khz={round(float(found[1]) * 500)}" if found else ""
 
 
@@ -38,7 +40,13 @@ def server_command(options: Options, bellpull: Path) -> list[str | Path]:
     profile = options.profile
     if profile.endswith(".toml"):
         profile = os.path.abspath(profile)
-    command: list[str | Path] = [bellpull, "model", "serve", "--json", f"--profile={profile}"]
+    command: list[str | Path] = [
+        bellpull,
+        "model",
+        "serve",
+        "--json",
+        f"--profile={profile}",
+    ]
     command += [f"--socket={socket_name(card)}" for card in range(options.cards)]
     command += [f"--fault={fault}" for fault in options.fault]
     if options.pcap:
@@ -60,13 +68,23 @@ def share(tag: str, folder: Path, writable: bool = False) -> list[str]:
     ]
 
 
-def qemu_command(options: Options, parts: dict[str, Path], job: Path) -> list[str | Path]:
+def qemu_command(
+    options: Options, parts: dict[str, Path], job: Path
+) -> list[str | Path]:
     """A machine with no network device, whose RAM the server can map."""
     kernel_arguments = f"console=ttyS0 loglevel=5 panic=-1 {QUICK_BOOT} {clock_rate()}"
-    command: list[str | Path] = [parts["qemu"], "-nodefaults", "-no-user-config", "-no-reboot"]
+    command: list[str | Path] = [
+        parts["qemu"],
+        "-nodefaults",
+        "-no-user-config",
+        "-no-reboot",
+    ]
     command += ["-display", "none", "-serial", "file:console", "-nic", "none"]
     command += ["-accel", "tcg", "-cpu", "max,la57=off", "-smp", str(options.cpus)]
-    command += ["-object", f"memory-backend-memfd,id=ram,size={options.memory}M,share=on"]
+    command += [
+        "-object",
+        f"memory-backend-memfd,id=ram,size={options.memory}M,share=on",
+    ]
     command += ["-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off"]
     if options.iommu:
         command += ["-device", "intel-iommu,intremap=on,caching-mode=on"]
@@ -77,7 +95,11 @@ def qemu_command(options: Options, parts: dict[str, Path], job: Path) -> list[st
         socket = {"type": "unix", "path": socket_name(card)}
         function = {"driver": "vfio-user-pci", "bus": port, "socket": socket}
         # Ports that are functions of one device share a group, unless they have access control.
-        kind = f"ioh3420,addr=10.{card},multifunction=on" if options.one_group else "pcie-root-port"
+        kind = (
+            f"ioh3420,addr=10.{card},multifunction=on"
+            if options.one_group
+            else "pcie-root-port"
+        )
         command += ["-device", f"{kind},id={port},chassis={card + 1},hotplug=off"]
         command += ["-device", json.dumps(function)]
     command += share("job", job, writable=True) + share("host", Path("/"))
@@ -88,14 +110,18 @@ def qemu_command(options: Options, parts: dict[str, Path], job: Path) -> list[st
     return [*command, "-append", kernel_arguments]
 
 
-def write_job(options: Options, parts: dict[str, Path], bellpull: Path, job: Path) -> None:
+def write_job(
+    options: Options, parts: dict[str, Path], bellpull: Path, job: Path
+) -> None:
     """Writes the guest's scripts, and the settings that they source."""
     shutil.copytree(GUEST / "inside", job, dirs_exist_ok=True)
     (job / "bin/bellpull").symlink_to(bellpull)
     for stream in ("stdout", "stderr"):
         (job / stream).touch()
 
-    exported = {name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)}
+    exported = {
+        name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)
+    }
     exported["CONDA_PEERS"] = str(parts["conda"])
     if options.out:
         exported["OUT"] = str(options.out)
@@ -103,7 +129,9 @@ def write_job(options: Options, parts: dict[str, Path], bellpull: Path, job: Pat
     needed = [CHECKOUT, Path.cwd(), bellpull, parts["conda"], options.out or CHECKOUT]
     if "/" in options.command[0]:
         needed.append(Path(options.command[0]).resolve())
-    opened = sorted({str(up) for path in needed for up in (path, *path.parents) if up.is_dir()})
+    opened = sorted(
+        {str(up) for path in needed for up in (path, *path.parents) if up.is_dir()}
+    )
     command = ["as-user", *options.command] if options.user else options.command
     settings = {
         "cards": str(options.cards),
@@ -115,5 +143,9 @@ def write_job(options: Options, parts: dict[str, Path], bellpull: Path, job: Pat
         "command": shlex.join(command),
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
-    lines += [f"export {n}={shlex.quote(value)}" for n, value in exported.items() if n.isidentifier()]
+    lines += [
+        f"export {n}={shlex.quote(value)}"
+        for n, value in exported.items()
+        if n.isidentifier()
+    ]
     (job / "settings").write_bytes(os.fsencode("\n".join(lines) + "\n"))

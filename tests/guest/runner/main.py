@@ -48,14 +48,18 @@ def await_status(options: Options, job: Path, running: dict[str, Process]) -> in
         streams: list[tuple[BinaryIO, BinaryIO]]
         streams = [(stdout, sys.stdout.buffer), (stderr, sys.stderr.buffer)]
         while True:
-            ended = [name for name, process in running.items() if process.poll() is not None]
+            ended = [
+                name for name, process in running.items() if process.poll() is not None
+            ]
             # The guest writes its status last, so all output is in the files by then.
             done = (job / "status").exists()
             pass_on(streams)
             if done:
                 return int((job / "status").read_text())
             if ended:
-                raise RunError(f"{ended[0]} stopped before the command ended{last_words(job)}")
+                raise RunError(
+                    f"{ended[0]} stopped before the command ended{last_words(job)}"
+                )
             if time.monotonic() > deadline:
                 late = f"the command did not end in {options.timeout} s (see --timeout)"
                 raise RunError(late + last_words(job), host.TIMED_OUT)
@@ -75,14 +79,18 @@ def run(options: Options) -> int:
     """Returns the status of the command."""
     bellpull = host.bellpull()
     with ExitStack() as stack:
-        job = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bellpull-guest-")))
+        job = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="bellpull-guest-"))
+        )
         # The guest opens this folder to its users; the one around it stays private.
         job /= "job"
         job.mkdir()
         running = {}
         if options.cards:
             command = machine.server_command(options, bellpull)
-            running["the model"] = stack.enter_context(host.child(command, job, subprocess.PIPE))
+            running["the model"] = stack.enter_context(
+                host.child(command, job, subprocess.PIPE)
+            )
             await_sockets(running["the model"])
         parts = host.fetch()
         machine.write_job(options, parts, bellpull, job)

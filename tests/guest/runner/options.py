@@ -35,7 +35,9 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
 
     def convert(text: str) -> int:
         if not (text.isdecimal() and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a number from {least} to {most}"
+            )
         return int(text)
 
     return convert
@@ -53,7 +55,9 @@ def new_file(text: str) -> Path:
     """An argument type for a file to write."""
     path = Path(text).resolve()
     if path.is_dir() or not path.parent.is_dir():
-        raise argparse.ArgumentTypeError(f"{text!r} does not name a file in a folder that exists")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} does not name a file in a folder that exists"
+        )
     return path
 
 
@@ -68,24 +72,77 @@ def parse(arguments: list[str]) -> Options:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--profile", default="connectx-6-dx", metavar="P", help="the cards (%(default)s)")
-    add("--cards", type=whole_number(0, MAX_CARDS), default=1, metavar="N", help="how many (1)")
-    add("--iommu", action="store_true", help="add an IOMMU and bind the cards to vfio-pci")
-    add("--one-group", action="store_true", help="with --iommu, put the cards in one IOMMU group")
+    add(
+        "--profile",
+        default="connectx-6-dx",
+        metavar="P",
+        help="the cards (%(default)s)",
+    )
+    add(
+        "--cards",
+        type=whole_number(0, MAX_CARDS),
+        default=1,
+        metavar="N",
+        help="how many (1)",
+    )
+    add(
+        "--iommu",
+        action="store_true",
+        help="add an IOMMU and bind the cards to vfio-pci",
+    )
+    add(
+        "--one-group",
+        action="store_true",
+        help="with --iommu, put the cards in one IOMMU group",
+    )
     add("--rxe", action="store_true", help="add the Soft-RoCE device rxe0")
-    add("--fault", action="append", default=[], metavar="F", help="a fault of the cards")
+    add(
+        "--fault", action="append", default=[], metavar="F", help="a fault of the cards"
+    )
     add("--user", action="store_true", help="run COMMAND as nobody, not as root")
-    add("--out", type=folder, metavar="DIR", help="a host folder that the guest may write: $OUT")
+    add(
+        "--out",
+        type=folder,
+        metavar="DIR",
+        help="a host folder that the guest may write: $OUT",
+    )
     add("--pcap", type=new_file, metavar="FILE", help="record what the cards send")
-    add("--record", type=new_file, metavar="FILE", help="decode every command and work request")
+    add(
+        "--record",
+        type=new_file,
+        metavar="FILE",
+        help="decode every command and work request",
+    )
     add("--console", type=new_file, metavar="FILE", help="keep the kernel's console")
-    add("--cpus", type=whole_number(1, 8), default=2, metavar="N", help="virtual CPUs (2)")
-    add("--memory", type=whole_number(512, 65536), default=2048, metavar="MIB", help="RAM (2048)")
-    add("--timeout", type=whole_number(1, 86400), default=300, metavar="S", help="deadline (300)")
-    add("--verbose", action="store_true", help="name each command that the cards refuse")
+    add(
+        "--cpus",
+        type=whole_number(1, 8),
+        default=2,
+        metavar="N",
+        help="virtual CPUs (2)",
+    )
+    add(
+        "--memory",
+        type=whole_number(512, 65536),
+        default=2048,
+        metavar="MIB",
+        help="RAM (2048)",
+    )
+    add(
+        "--timeout",
+        type=whole_number(1, 86400),
+        default=300,
+        metavar="S",
+        help="deadline (300)",
+    )
+    add(
+        "--verbose", action="store_true", help="name each command that the cards refuse"
+    )
 
     split = arguments.index("--") if "--" in arguments else len(arguments)
-    options = Options(command=arguments[split + 1 :], **vars(parser.parse_args(arguments[:split])))
+    options = Options(
+        command=arguments[split + 1 :], **vars(parser.parse_args(arguments[:split]))
+    )
     if not options.command:
         parser.error("no command: give it after --")
     if options.cards == 0 and (options.fault or options.pcap or options.record):
