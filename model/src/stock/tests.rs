@@ -166,10 +166,13 @@ fn flow_entries_keep_to_their_group_lead_onward_and_hold_their_destination() {
 fn the_management_agent_answers_what_it_knows_and_gives_a_status_for_the_rest() {
     let mut card = Card::named("connectx-6");
     let mut status = |attribute: u16, modifier: u32| {
-        let mut question = Smp::default();
-        question.mgmt_class = smp_header::CLASS_SUBN_LID_ROUTED;
-        question.method = smp_header::METHOD_GET;
-        (question.attr_id, question.attr_mod) = (attribute.into(), modifier.into());
+        let question = Smp {
+            mgmt_class: smp_header::CLASS_SUBN_LID_ROUTED,
+            method: smp_header::METHOD_GET,
+            attr_id: attribute.into(),
+            attr_mod: modifier.into(),
+            ..Smp::default()
+        };
         let output = card.run(opcode::MAD_IFC, |input| {
             mad_ifc_in::PORT.set(input, 1u32);
             mad_ifc_in::MAD.set(input, question.as_bytes());
