@@ -21,6 +21,12 @@ unsafe fn record(record: *mut u32, value: u32) {
 }
 
 #[unsafe(no_mangle)]
+unsafe fn counter(record: *mut u32, value: u16) {
+    // SAFETY: never run.
+    unsafe { mmio::write_counter(record, value) }
+}
+
+#[unsafe(no_mangle)]
 fn ownership() {
     mmio::after_ownership_check();
 }
