@@ -97,6 +97,8 @@ layouts! {
         /// In bytes.
         MAX_WQE_SZ_SQ: Field(0x290, 16);
         MAX_WQE_SZ_RQ: Field(0x2b0, 16);
+        MAX_QP_MCG: Field(0x2e7, 25);
+        LOG_MAX_MCG: Field(0x318, 8);
         LOG_MAX_TRANSPORT_DOMAIN: Field(0x323, 5);
         RELAXED_ORDERING_READ: Field(0x32a, 1);
         LOG_MAX_PD: Field(0x32b, 5);

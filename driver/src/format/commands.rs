@@ -95,6 +95,8 @@ commands! {
     TO_ERR_QP = 0x507 as "MLX5_CMD_OP_2ERR_QP": qp_2err_in, qp_2err_out;
     TO_RST_QP = 0x50a as "MLX5_CMD_OP_2RST_QP": qp_2rst_in, qp_2rst_out;
     QUERY_QP = 0x50b: query_qp_in, query_qp_out;
+    ATTACH_TO_MCG = 0x806: attach_to_mcg_in, attach_to_mcg_out;
+    DETACH_FROM_MCG = 0x807: detach_from_mcg_in, detach_from_mcg_out;
     CREATE_DCT = 0x710: create_dct_in, create_dct_out;
     ALLOC_TRANSPORT_DOMAIN = 0x816: alloc_transport_domain_in, alloc_transport_domain_out;
     DEALLOC_TRANSPORT_DOMAIN = 0x817: dealloc_transport_domain_in, dealloc_transport_domain_out;

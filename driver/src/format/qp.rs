@@ -132,6 +132,16 @@ layouts! {
     qp_2rst_out[0x80] {}
 
     /// Reads a queue pair's context.
+    attach_to_mcg_in[0x100] {
+        QPN: Field(0x48, 24);
+        MULTICAST_GID: Bytes(0x80, 0x80);
+    }
+    attach_to_mcg_out[0x80] {}
+    detach_from_mcg_in[0x100] {
+        QPN: Field(0x48, 24);
+        MULTICAST_GID: Bytes(0x80, 0x80);
+    }
+    detach_from_mcg_out[0x80] {}
     create_dct_in[0x400] {}
     create_dct_out[0x80] {
         DCTN: Field(0x48, 24);

@@ -7,6 +7,7 @@ mod eq;
 mod legacy_srq;
 mod lifecycle;
 mod mkey;
+mod multicast;
 pub(crate) mod objects;
 mod pages;
 pub(crate) mod port;
@@ -157,6 +158,8 @@ fn object_handler(opcode: u16) -> Option<Handler> {
         DESTROY_QP => qp::destroy,
         RST2INIT_QP | INIT2INIT_QP | INIT2RTR_QP | RTR2RTS_QP | RTS2RTS_QP | SQERR2RTS_QP
         | SQD_RTS_QP => qp_state::advance,
+        ATTACH_TO_MCG => multicast::attach,
+        DETACH_FROM_MCG => multicast::detach,
         TO_ERR_QP => qp_state::to_error,
         TO_RST_QP => qp_state::to_reset,
         _ => return None,

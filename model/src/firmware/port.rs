@@ -141,6 +141,7 @@ impl Port {
                 && route.mac.is_none_or(|mac| mac == address.mac)
         };
         match route.framing {
+            _ if route.is_multicast() => !self.is_ethernet() || self.roce_enabled(),
             Framing::Local => route.lid == self.station.lid(),
             Framing::Global => {
                 route.lid == self.station.lid() && route.gid == self.infiniband_gid()

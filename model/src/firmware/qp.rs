@@ -183,6 +183,8 @@ pub(super) fn query(device: &mut Device, command: &mut Command<'_>) -> Outcome {
 
 pub(super) fn destroy(device: &mut Device, command: &mut Command<'_>) -> Outcome {
     let number = destroy_qp_in::QPN.get(command.input);
+    let attached = device.queues.groups.values().any(|members| members.contains(&number));
+    require(!attached, cmd_status::BAD_RES_STATE_ERR, "the QP is in a multicast group")?;
     device.objects.destroy(Kind::Qp, number, command.uid)?;
     let qp = device.queues.qps.take(number);
     if let Some(users) = qp.and_then(|qp| device.doorbells.users.get_mut(qp.uar)) {

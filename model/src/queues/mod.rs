@@ -8,6 +8,9 @@ pub(crate) mod receive;
 pub(crate) mod send;
 mod umr;
 
+use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
+
 use crate::device::Slots;
 use crate::transport::qp::Qp;
 
@@ -42,6 +45,8 @@ pub(crate) struct Queues {
     pub cqs: Slots<cq::Cq>,
     pub srqs: Slots<receive::Srq>,
     pub qps: Slots<Qp>,
+    /// The queue pairs of each multicast group.
+    pub groups: BTreeMap<Ipv6Addr, Vec<u32>>,
     /// The queue pair that answers to number 1.
     pub gsi: Option<u32>,
     /// A bit for each type of event that some event queue takes.

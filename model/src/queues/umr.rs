@@ -44,6 +44,11 @@ fn unbindable(reason: &'static str) -> Failure {
     Failure::new(cqe_syndrome::MW_BIND_ERR, reason)
 }
 
+/// Whether a key is tied to no queue pair, or to this one.
+fn is_open_to(qp: &Qp, context: &[u8]) -> bool {
+    [mkey::ANY_QP, qp.number].contains(&mkc::QPN.get(context))
+}
+
 impl Device {
     /// Runs a UMR on `key`. `body` is the WQE after its control segment.
     pub(crate) fn run_umr(&mut self, qp: &Qp, key: u32, body: &[u8]) -> Result<(), Failure> {
@@ -103,7 +108,7 @@ impl Device {
             "the key is not bound"
         } else if umr.flags & umr_check::QPN != 0
             // libmlx5 sets the flag in every invalidation, also of a key that is tied to no QP.
-            && ![qp.number, mkey::ANY_QP].contains(&mkc::QPN.get(context))
+            && !is_open_to(qp, context)
         {
             "the key is bound to another QP"
         } else {
@@ -160,7 +165,7 @@ impl Device {
         let allowed = mkc::EN_RINVAL.is_set(context)
             && mkc::MKEY_7_0.get(context) as u8 == number as u8
             && mkc::PD.get(context) == qp.pd
-            && [mkey::ANY_QP, qp.number].contains(&mkc::QPN.get(context));
+            && is_open_to(qp, context);
         if !allowed {
             return Err("a peer may not invalidate this key");
         }

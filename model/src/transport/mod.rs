@@ -25,6 +25,8 @@ const TURN_PACKETS: u32 = 128;
 const BURST: u32 = 32;
 /// The number by which peers address the general services queue pair.
 const GSI_QPN: u32 = 1;
+/// The number that a packet for a group carries.
+const MULTICAST_QPN: u32 = 0xff_ffff;
 
 /// Which queue pairs have something to do. An idle one is on no list, and costs nothing.
 pub(crate) struct Scheduler {
@@ -191,8 +193,27 @@ impl Device {
         let listening = self.is_healthy() && (port.is_up() || port.loops_back(route));
         let (header, payload) = Header::decode(packet)
             .filter(|_| listening && port.accepts(route) && port.carries(route, packet.len()))?;
-        let qpn = if header.qpn == GSI_QPN { self.queues.gsi? } else { header.qpn };
-        let qp = self.queues.qps.get(qpn)?;
+        let arrival = (route, &header, payload, packet.len());
+        if !route.is_multicast() {
+            let qpn = if header.qpn == GSI_QPN { self.queues.gsi? } else { header.qpn };
+            return self.deliver_to(qpn, arrival);
+        }
+        let members = self.queues.groups.get(&route.gid).filter(|_| header.qpn == MULTICAST_QPN)?;
+        let mut taken = None;
+        for at in 0..members.len() {
+            let qpn = *self.queues.groups.get(&route.gid)?.get(at)?;
+            taken = self.deliver_to(qpn, arrival).or(taken);
+        }
+        taken
+    }
+
+    /// The same for one queue pair. `len` is the whole transport packet's.
+    fn deliver_to(
+        &mut self,
+        qpn: u32,
+        (route, header, payload, len): (&Route, &Header, &[u8], usize),
+    ) -> Option<()> {
+        let (port, qp) = (&self.port, self.queues.qps.get(qpn)?);
         let from_peer = match route.framing {
             Framing::Local | Framing::Global => route.source_lid == qp.route.lid,
             Framing::RoceV1 | Framing::RoceV2 => route.source_gid == qp.route.gid,
@@ -207,12 +228,12 @@ impl Device {
         }
         self.with_qp(qpn, |device, qp| {
             if header.transport == Transport::Ud {
-                return device.receive_datagram(qp, route, &header, payload, packet.len());
+                return device.receive_datagram(qp, route, header, payload, len);
             }
             if header.operation.is_response() {
-                device.receive_response(qp, &header, payload);
+                device.receive_response(qp, header, payload);
             } else {
-                device.receive_request(qp, &header, payload);
+                device.receive_request(qp, header, payload);
                 if device.scheduler.addressed.last() != Some(&qpn) {
                     device.scheduler.addressed.push(qpn);
                 }

@@ -137,7 +137,7 @@ impl Device {
                 let start = header.encode(len, &mut self.outgoing);
                 // The key is checked for every packet: it may have been invalidated since the last.
                 let (source, access) =
-                    ((rkey, address + u64::from(offset)), qp.access(Right::RemoteRead));
+                    ((rkey, address.wrapping_add(offset.into())), qp.access(Right::RemoteRead));
                 let payload = &mut self.outgoing[start..][..len];
                 if let Err(reason) = self.queues.keys.read(&self.dma, source, payload, access) {
                     self.statistics.last_failure = Some(reason);

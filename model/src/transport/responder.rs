@@ -110,7 +110,7 @@ impl Device {
         let packet = header.psn.since(reply.psn);
         let same = match reply.fetched {
             Fetched::Read { rkey, address, .. } => {
-                let rest = (Operation::Read, rkey, address + u64::from(packet * qp.mtu));
+                let rest = (Operation::Read, rkey, address.wrapping_add((packet * qp.mtu).into()));
                 (header.operation, header.rkey, header.address) == rest
             }
             Fetched::Atomic { .. } => header.operation != Operation::Read,

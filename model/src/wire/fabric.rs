@@ -162,6 +162,9 @@ impl FabricPort {
         if switch.doomed.remove(&number) {
             return;
         }
+        if route.is_multicast() {
+            return switch.ports.values().for_each(|inbox| inbox.deliver(route, packet));
+        }
         if to_self {
             return self.inbox.deliver(route, packet);
         }

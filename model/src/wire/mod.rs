@@ -232,7 +232,9 @@ impl Link {
         let mut route = *route;
         match &mut self.medium {
             Medium::Memory(port) => port.send(&route, packet, to_self),
-            Medium::Udp { loopback, .. } if to_self => loopback.push(&route, packet),
+            Medium::Udp { loopback, .. } if to_self || route.is_multicast() => {
+                loopback.push(&route, packet)
+            }
             Medium::Udp { port, .. } => {
                 if port.is_native(&route) {
                     // One socket has one port, whatever the queue pair asked for.

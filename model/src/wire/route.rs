@@ -118,6 +118,14 @@ impl Route {
         self.framing == Framing::RoceV2 && self.gid.to_ipv4_mapped().is_some()
     }
 
+    /// Whether it leads to a group: by a group MAC, or by a multicast LID and a GID.
+    pub fn is_multicast(&self) -> bool {
+        match self.mac {
+            Some([first, ..]) => first & 1 == 1,
+            None => self.framing == Framing::Global && self.lid > Station::MAX_LID,
+        }
+    }
+
     /// The number that a switch goes by: the LID, or the end of the MAC.
     pub fn station_number(&self) -> u16 {
         match self.mac {

@@ -277,3 +277,22 @@ fn damaged_commands_never_bring_the_card_down() {
     }
     assert!(accepted > 1000, "the damage was too heavy to reach the handlers");
 }
+
+#[test]
+fn a_multicast_group_takes_ud_queue_pairs_up_to_its_limit_and_holds_them() {
+    let mut machine = Machine::running(infiniband().with("max_qp_mcg", 1).unwrap());
+    let create_rc = Parts::new(&mut machine, 0).create_qp;
+    let create_ud = create_rc.clone().with_all(create_qp_in::QPC, &[(qpc::ST, qp_type::UD)]);
+    let [rc, first, second] = [&create_rc, &create_ud, &create_ud].map(|qp| machine.create(qp));
+    for (opcode, qpn, expected) in [
+        (ATTACH_TO_MCG, rc, BAD_PARAM_ERR),
+        (ATTACH_TO_MCG, first, OK),
+        (ATTACH_TO_MCG, second, LIM_ERR),
+        (DESTROY_QP, first, BAD_RES_STATE_ERR),
+        (DETACH_FROM_MCG, second, BAD_RES_ERR),
+        (DETACH_FROM_MCG, first, OK),
+        (DESTROY_QP, first, OK),
+    ] {
+        assert_eq!(machine.status(&on(opcode, qpn)), expected);
+    }
+}
