@@ -13,6 +13,7 @@ use bellpull_model::{Fabric, Model, Profile};
 const MESSAGE: [u8; 8] = *b"bellpull";
 const BATCH: usize = 32;
 const ROUNDS: usize = 32;
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// What the caller takes from a completion, as the peers' programs do.
 #[derive(Default)]
@@ -135,13 +136,13 @@ struct Bench {
 impl Bench {
     /// Lets the card work until `done`.
     fn until(&self, mut done: impl FnMut() -> bool) {
-        let deadline = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + PATIENCE;
         loop {
             while self.model.as_ref().is_some_and(Model::turn) {}
             if done() {
                 return;
             }
-            assert!(Instant::now() < deadline, "the card did not answer in a minute");
+            assert!(Instant::now() < deadline, "the card did not answer in {PATIENCE:?}");
             std::thread::sleep(Duration::from_millis(1));
         }
     }
@@ -183,6 +184,8 @@ impl Bench {
 
     fn tag_rows(&self) -> Result<()> {
         let context = Context::builder()
+            // Making a queue pair under callgrind, under emulation, can take many seconds.
+            .connect_timeout(PATIENCE)
             .close_timeout(Duration::from_millis(100))
             .open_on(self.device.clone())?;
         let (mut sender, mut receiver) = (context.worker()?, context.worker()?);
@@ -228,7 +231,7 @@ pub fn run(device: Option<&str>) -> Result<()> {
         Some(name) => Bench { device: Device::open(name)?, model: None },
         None => {
             let model =
-                Model::builder(Profile::load("connectx-6-dx")?).wire(&Fabric::new()).build()?;
+                Model::builder(Profile::load("connectx-6-dx")?).wire(Fabric::new()).build()?;
             let device = Device::builder().open_function(Box::new(Unattended(model.function())))?;
             Bench { device, model: Some(model) }
         }
