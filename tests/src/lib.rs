@@ -4,3 +4,8 @@ pub mod bench;
 pub mod guest;
 pub mod headers;
 pub mod needs;
+
+/// The programs in the README and the manual run as tests.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/messaging.md"))]
+struct Manual;

@@ -16,7 +16,9 @@ fn of_vendor_code(syndrome: u8, vendor: u8) -> Option<&'static str> {
         (s::LOCAL_PROT_ERR, v::LOCAL_PROT) => {
             Some("the buffer is GPU memory that ACS or an IOMMU keeps the card from reaching")
         }
-        (s::REMOTE_INVAL_REQ_ERR, v::REMOTE_INVAL_REQ) => Some("a DC target refused the access"),
+        (s::REMOTE_INVAL_REQ_ERR, v::REMOTE_INVAL_REQ) => {
+            Some("on DC only, the target refused the access")
+        }
         (s::REMOTE_ABORTED_ERR, v::ODP_PFAULT | v::REMOTE_ABORTED) => {
             Some("a message was dropped part way; a shared receive queue can reuse the slot")
         }
