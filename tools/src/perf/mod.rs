@@ -154,11 +154,16 @@ fn both(args: &Args, context: &Context, device: &str) -> Result<Report> {
     let mut watch = other_side::start(args, context, device, listener.local_addr())?;
     pin(args)?;
     // The other side has deadlines of its own, and a better account of what went wrong.
-    let give_up = Instant::now() + args.timeout + Duration::from_secs(120);
+    let (start, patience) = (Instant::now(), args.timeout + Duration::from_secs(120));
     let peer = loop {
         match worker.accept(&listener, GLANCE) {
             Ok(peer) => break peer,
-            Err(error) if Instant::now() > give_up => return Err(Failure::run(error)),
+            Err(_) if start.elapsed() > patience => {
+                let seconds = patience.as_secs();
+                return Err(Failure::run(format_args!(
+                    "the other side neither connected nor ended in {seconds} s"
+                )));
+            }
             Err(_) => watch().map_or(Ok(()), Err)?,
         }
     };
