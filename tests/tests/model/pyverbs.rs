@@ -12,7 +12,7 @@ fn run_suite(profile: &str, gid: u32) {
     let Some(scapy) = fetched("scapy") else { return };
     let path = format!("PYTHONPATH={}", scapy.display());
     let gid = format!("--gid={gid}");
-    let runner = checkout().join("tests/guest/pyverbs/run.py").display().to_string();
+    let runner = checkout().join("tests/guest/pyverbs/suite.py").display().to_string();
     let command = ["env", &path, "python3.11", &runner, "--dev=mlx5_0", &gid];
     // For root the suite also makes raw packet QPs, and the model carries no Ethernet frames.
     let guest = Guest::new().profile(profile).user().option("--cpus=1").timeout(900);
