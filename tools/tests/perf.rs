@@ -107,6 +107,7 @@ fn faults_fail_the_run_and_are_named() {
     fails(&format!("{run} --fault corrupt=0.005 --fault seed=1"), 1, "verification failed");
     fails(&format!("{run} --fault blackhole --timeout 2"), 1, "never over RC");
     fails(&format!("{run} --fault refuse=create_qp"), 1, "CREATE_QP");
+    fails(&format!("{run} --fault hang=create_cq"), 1, "CREATE_CQ timed out");
 }
 
 #[test]

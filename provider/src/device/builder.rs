@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bellpull_caps::plan::{Wishes, plan};
 use bellpull_driver::card::{Card, Doorbell, PortState};
@@ -216,8 +217,11 @@ impl DeviceBuilder {
         self.fabric.address
     }
 
+    /// Opens a card that is software in this process. That answers a command at once or never, so
+    /// it does not get the minute that firmware does.
     pub fn open_function(&self, function: Box<dyn PciFunction>) -> Result<Device> {
-        self.open_card(Box::new(PciCard::open(function, &self.pci())?))
+        let settings = pci::Settings { command_timeout: Duration::from_secs(3), ..self.pci() };
+        self.open_card(Box::new(PciCard::open(function, &settings)?))
     }
 
     pub fn open_card(&self, card: Box<dyn Card>) -> Result<Device> {
