@@ -123,6 +123,7 @@ def write_job(
         name: value for name, value in os.environ.items() if name.startswith(PASSED_ON)
     }
     exported["CONDA_PEERS"] = str(parts["conda"])
+    exported["BELLPULL_CARDS_ARE_MODELS"] = "1"
     if options.out:
         exported["OUT"] = str(options.out)
     # A host folder such as /root may be closed to the guest's unprivileged user.

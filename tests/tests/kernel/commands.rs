@@ -42,6 +42,7 @@ fn perf(options: &str) {
     let run =
         report(&format!("bellpull perf --device mlx5_0 --transport rc --verify --json {options}"));
     assert!(run["transport"] == "rc" && run["verified"] == true, "{run}");
+    assert_eq!(run["model"], true, "the timings are labelled as the model's");
 }
 
 #[test]

@@ -62,13 +62,18 @@ pub fn is_model(device: &str) -> bool {
     device.starts_with("model:")
 }
 
+/// A guest's cards look physical, so whoever serves models to it says that they are not.
+fn is_in_guest() -> bool {
+    std::env::var_os("BELLPULL_CARDS_ARE_MODELS").is_some()
+}
+
 impl Report {
     pub fn new(args: &Args, device: &Device, peer_device: String, results: Vec<Row>) -> Self {
         Self {
             transport: "rc".into(),
             device: device.name().into(),
             card: device.to_string(),
-            model: is_model(device.name()) || is_model(&peer_device),
+            model: is_model(device.name()) || is_model(&peer_device) || is_in_guest(),
             peer_device,
             test: args.test,
             memory: args.memory,
