@@ -17,9 +17,6 @@ pub trait PciFunction: Send + Sync {
     /// The NUMA node that the function is attached to, if the host has several.
     fn numa_node(&self) -> Option<u32>;
 
-    /// The size of BAR 0 in bytes.
-    fn bar_len(&self) -> usize;
-
     /// Reads the big-endian register at `offset` in BAR 0. A function that is off the bus, or an
     /// offset outside the BAR, gives all ones.
     fn read32(&self, offset: usize) -> u32;

@@ -34,10 +34,6 @@ impl PciFunction for Blank {
         None
     }
 
-    fn bar_len(&self) -> usize {
-        0
-    }
-
     fn read32(&self, _offset: usize) -> u32 {
         // Both the interface's revision and the queue's shape: 32 slots of 64 bytes.
         5 << 16 | 0x56

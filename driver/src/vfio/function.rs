@@ -92,10 +92,6 @@ impl PciFunction for VfioFunction {
         self.host.numa_node
     }
 
-    fn bar_len(&self) -> usize {
-        self.bar.len()
-    }
-
     fn read32(&self, offset: usize) -> u32 {
         let Some(register) = self.locate(offset, size_of::<u32>()) else { return u32::MAX };
         // SAFETY: the register is aligned and inside the BAR, which is mapped while we live.

@@ -96,10 +96,6 @@ impl PciFunction for Function {
         None
     }
 
-    fn bar_len(&self) -> usize {
-        Device::BAR_LEN
-    }
-
     fn read32(&self, offset: usize) -> u32 {
         let mut word = [0xff; 4];
         if let Ok(mut state) = self.state() {

@@ -140,10 +140,6 @@ impl PciFunction for Tampered {
         None
     }
 
-    fn bar_len(&self) -> usize {
-        self.inner.bar_len()
-    }
-
     fn read32(&self, offset: usize) -> u32 {
         let forced = self.bench.lock().registers.get(&offset).copied();
         forced.unwrap_or_else(|| self.inner.read32(offset))

@@ -104,9 +104,6 @@ impl PciFunction for Unattended {
     fn numa_node(&self) -> Option<u32> {
         self.0.numa_node()
     }
-    fn bar_len(&self) -> usize {
-        self.0.bar_len()
-    }
     fn read32(&self, offset: usize) -> u32 {
         self.0.read32(offset)
     }
