@@ -139,7 +139,7 @@ fn a_queue_changes_state_only_as_allowed_and_from_the_state_named() {
     };
     assert_eq!(go(RST, ERR), "the queue cannot go to that state");
     assert_eq!(go(RDY, ERR), "the queue is in another state");
-    assert_eq!([go(RST, RDY), go(RDY, ERR)], ["accepted"; 2]);
+    assert_eq!([go(RST, RST), go(RST, RDY), go(RDY, ERR)], ["accepted"; 3]);
     assert_eq!(go(ERR, RDY), "the queue cannot go to that state");
 }
 

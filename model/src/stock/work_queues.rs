@@ -18,7 +18,8 @@ fn check_ring(device: &Device, queue: &[u8]) -> Outcome {
 fn check_transition(actual: u32, expected: u32, next: u32) -> Outcome {
     use wq_state::*;
     require(actual == expected, cmd_status::BAD_RES_STATE_ERR, "the queue is in another state")?;
-    let allowed = matches!((actual, next), (RST, RDY) | (RDY, RDY | ERR | RST) | (ERR, RST));
+    // Linux takes a raw packet QP to INIT by moving its send queue from reset to reset.
+    let allowed = matches!((actual, next), (RST, RST | RDY) | (RDY, RDY | ERR | RST) | (ERR, RST));
     check(allowed, "the queue cannot go to that state")
 }
 
