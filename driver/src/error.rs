@@ -131,18 +131,18 @@ impl Error {
     }
 
     fn build(kind: ErrorKind, text: String, code: Option<Code>) -> Self {
-        // Parts of the text come from users, peers and cards, and it ends up on terminals.
-        let text = if text.contains(char::is_control) {
-            let mut plain = String::new();
-            for c in text.chars() {
-                if c.is_control() { plain.extend(c.escape_default()) } else { plain.push(c) }
-            }
-            plain
-        } else {
-            text
-        };
+        let text = if text.contains(char::is_control) { plain(&text) } else { text };
         Self { kind, detail: Some(Arc::new(Detail { text, code })) }
     }
+}
+
+/// Text from a user, a peer or a card, with nothing in it that a terminal would obey.
+pub fn plain(text: &str) -> String {
+    let mut plain = String::new();
+    for c in text.chars() {
+        if c.is_control() { plain.extend(c.escape_default()) } else { plain.push(c) }
+    }
+    plain
 }
 
 impl fmt::Display for Error {
@@ -163,6 +163,29 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// It has the nearest kind and the same text, and `downcast` gives the [`Error`] back.
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        use std::io::ErrorKind as Io;
+        let kind = match error.kind {
+            ErrorKind::WouldBlock => Io::WouldBlock,
+            ErrorKind::InvalidInput => Io::InvalidInput,
+            ErrorKind::NotFound => Io::NotFound,
+            ErrorKind::Unsupported => Io::Unsupported,
+            ErrorKind::TimedOut => Io::TimedOut,
+            ErrorKind::Unreachable => Io::HostUnreachable,
+            ErrorKind::Closed => Io::NotConnected,
+            ErrorKind::Truncated | ErrorKind::Protocol => Io::InvalidData,
+            ErrorKind::Refused
+            | ErrorKind::Exhausted
+            | ErrorKind::Cancelled
+            | ErrorKind::Device
+            | ErrorKind::Io => Io::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -171,6 +194,14 @@ mod tests {
     fn control_characters_are_escaped() {
         let error = Error::new(ErrorKind::Protocol, "peer said \x1b[2J\n");
         assert_eq!(error.to_string(), "peer said \\u{1b}[2J\\n");
+    }
+
+    #[test]
+    fn as_an_io_error_it_keeps_its_kind_and_text_and_comes_back() {
+        let error = Error::new(ErrorKind::TimedOut, "too late");
+        let io = std::io::Error::from(error.clone());
+        assert_eq!((io.kind(), &*io.to_string()), (std::io::ErrorKind::TimedOut, "too late"));
+        assert_eq!(io.downcast::<Error>().unwrap(), error);
     }
 
     #[test]

@@ -13,6 +13,8 @@ pub mod error;
 #[doc(hidden)]
 pub mod format;
 #[doc(hidden)]
+pub mod host;
+#[doc(hidden)]
 pub mod ibverbs;
 #[doc(hidden)]
 pub mod kernel;

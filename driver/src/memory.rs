@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::lock;
 
 /// The huge page that we ask for, and the unit in which an [`Arena`] grows.
 const HUGE_PAGE: usize = 2 << 20;
@@ -112,7 +113,7 @@ impl Arena {
         }
 
         let home = Arc::downgrade(&self.spare);
-        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = lock(&self.spare);
         if let Some(span) = spare.freed.get_mut(&len).and_then(Vec::pop) {
             let block = Block { span, len, home };
             // SAFETY: the block is `len` bytes, and its last owner gave it up.
@@ -153,7 +154,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if let Some(home) = self.home.upgrade() {
-            let mut spare = home.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut spare = lock(&home);
             spare.freed.entry(self.len).or_default().push(self.span.clone());
         }
     }

@@ -35,7 +35,7 @@ pub struct Object {
 }
 
 /// How a send queue tells the card of new requests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Doorbell {
     /// A write-combining page, to which a lone request is copied whole.
@@ -56,7 +56,7 @@ pub struct Uar {
 }
 
 /// The rights that a memory key gives, besides reading by the local card.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Access {
     /// The local card may write: receives, and the results of reads and atomics.
     pub local_write: bool,

@@ -122,6 +122,9 @@ pub struct AddressVector {
 }
 
 impl Path {
+    /// What Linux gives an IP packet.
+    pub const HOP_LIMIT: u8 = 64;
+
     /// What a UD request needs to take this path.
     pub fn address_vector(&self) -> AddressVector {
         // Positions within `grh_gid_fl`, from `mlx5_create_ah` in rdma-core; no header names them.

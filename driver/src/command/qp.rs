@@ -10,9 +10,6 @@ use crate::card::{
 use crate::error::Result;
 use crate::format::*;
 
-/// The bytes in a basic block of a send ring.
-const BASIC_BLOCK: usize = 64;
-
 /// A long message asks for an acknowledgement every 2 to this power packets, as under Linux.
 const LOG_ACK_REQ_FREQ: u32 = 8;
 
@@ -36,7 +33,7 @@ pub fn create_qp(
     qpc::TS_FORMAT.set(context, caps.ts_format());
     set_checked(qpc::LOG_SQ_SIZE, context, spec.log_send_blocks)?;
     let receive_bytes = set_receives(context, spec.receives)?;
-    check_ring(&spec.ring, receive_bytes + (BASIC_BLOCK << spec.log_send_blocks))?;
+    check_ring(&spec.ring, receive_bytes + (wqe_size::BB << spec.log_send_blocks))?;
     if spec.scatter_to_cqe && !matches!(spec.service, Service::Ud { .. }) {
         let (requester, responder) = match cqe_size {
             128 => (scatter_request::UP_TO_64B, scatter_response::UP_TO_64B),
@@ -92,7 +89,7 @@ fn set_receives(context: &mut [u8], receives: Receives) -> Result<usize> {
             set_checked(qpc::LOG_RQ_SIZE, context, log_entries)?;
             set_checked(qpc::LOG_RQ_STRIDE, context, segments)?;
             let bytes = 1 << (log_entries + log_stride);
-            return if bytes < BASIC_BLOCK { Err(too_small()) } else { Ok(bytes) };
+            return if bytes < wqe_size::BB { Err(too_small()) } else { Ok(bytes) };
         }
     }
     Ok(0)

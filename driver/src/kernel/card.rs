@@ -16,6 +16,7 @@ use super::{Device, Interface, advice, port, verbs};
 use crate::card::*;
 use crate::command::{self, HcaCaps};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::lock;
 
 /// An mlx5 device, open through the kernel. Dropping it destroys the objects that are left.
 ///
@@ -76,7 +77,7 @@ impl KernelCard {
             let text = "it was opened before a fork: the child must open it again";
             return Err(self.named(Error::new(ErrorKind::InvalidInput, text)));
         }
-        Ok(self.state.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(lock(&self.state))
     }
 
     pub(super) fn named(&self, error: Error) -> Error {

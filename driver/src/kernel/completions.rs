@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr::NonNull;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use zerocopy::IntoBytes;
 
@@ -14,6 +14,7 @@ use super::channel::{Channel, Handle};
 use super::context::adopt;
 use crate::card::EventChannel;
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::lock;
 
 #[derive(Debug)]
 pub(super) struct CompletionChannel {
@@ -47,7 +48,7 @@ impl CompletionChannel {
 
     /// The kernel drops the events of a queue that is destroyed, so none need be taken out.
     pub fn add(&self, cookie: u64, cqn: u32) {
-        let mut queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queues = lock(&self.queues);
         queues.retain(|&(_, other)| other != cqn);
         queues.push((cookie, cqn));
     }
@@ -59,7 +60,7 @@ impl EventChannel for CompletionChannel {
     }
 
     fn drain(&self, fired: &mut dyn FnMut(u32)) {
-        let queues = self.queues.lock().unwrap_or_else(PoisonError::into_inner);
+        let queues = lock(&self.queues);
         let mut event = CompletionEvent::default();
         // A read gives one event, and each queue has at most one.
         for _ in 0..queues.len() {

@@ -31,5 +31,6 @@ pub(crate) use attributes::numbers;
 pub use card::KernelCard;
 pub use open::{Interface, open};
 pub(crate) use port::{mtu_bytes, mtu_code};
+pub(crate) use sysfs::link_name;
 pub use sysfs::{Device, PortSummary, find, list};
 pub use unclaimed::{Unclaimed, unclaimed};

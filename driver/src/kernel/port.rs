@@ -14,11 +14,8 @@ use super::channel::{Call, Channel, Handle};
 use super::{Device, advice};
 use crate::card::{GidEntry, GidKind, LinkLayer, Path, PathRequest, Port, PortState};
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::roce;
 
-/// What Linux gives an IP packet.
-const HOP_LIMIT: u8 = 64;
-/// RoCE v2 takes its source ports from here up.
-const FIRST_SOURCE_PORT: u16 = 0xc000;
 const SMALLEST_MTU: u32 = 256;
 
 pub(super) fn attributes(channel: &Channel, port_num: u8) -> Result<PortAttributes> {
@@ -112,7 +109,7 @@ pub(super) fn resolve(
         request: *request,
         next_hop: [0; 6],
         global: true,
-        hop_limit: HOP_LIMIT,
+        hop_limit: Path::HOP_LIMIT,
         udp_source_port: 0,
     };
     if request.source.kind == GidKind::InfiniBand {
@@ -124,7 +121,8 @@ pub(super) fn resolve(
     }
     if request.source.kind == GidKind::RoceV2 {
         // Switches spread flows over their links by this number.
-        path.udp_source_port = FIRST_SOURCE_PORT | RandomState::new().hash_one(()) as u16;
+        path.udp_source_port =
+            roce::MIN_UDP_SOURCE_PORT as u16 | RandomState::new().hash_one(()) as u16;
     }
     path.next_hop = next_hop(channel, pd()?, &path).map_err(|error| {
         let (from, to) = (request.source.gid.to_canonical(), request.gid.to_canonical());

@@ -222,7 +222,7 @@ pub(super) fn text(file: PathBuf) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
 }
 
-pub(super) fn link_name(link: PathBuf) -> Option<String> {
+pub(crate) fn link_name(link: PathBuf) -> Option<String> {
     Some(fs::read_link(link).ok()?.file_name()?.to_string_lossy().into_owned())
 }
 

@@ -14,6 +14,7 @@ use crate::card::*;
 use crate::command::{self, Qp, Request};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{opcode, query_adapter_out, query_adapter_param_block, uar};
+use crate::host::lock;
 
 /// A card whose firmware we talk to ourselves. Commands go one at a time.
 ///
@@ -69,7 +70,7 @@ impl PciCard {
             let text = format!("{}: the card belongs to process {}", self.identity, self.owner);
             return Err(Error::new(ErrorKind::InvalidInput, text));
         }
-        Ok(self.state.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(lock(&self.state))
     }
 
     fn check_port(&self, number: u8) -> Result<()> {

@@ -9,7 +9,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -23,10 +23,7 @@ use crate::card::EventChannel;
 use crate::command::Request;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Eqe, EqeCompletion, cqe, create_eq_out, destroy_eq_in, event_type, opcode};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::host::lock;
 
 /// A card's lines. Each is made when it is first wanted, and stays until the card closes.
 #[derive(Default)]

@@ -19,9 +19,6 @@ const SLOTS_READ: u32 = 8;
 /// RoCE has one partition, the default.
 const DEFAULT_PKEY: u16 = 0xffff;
 
-/// What Linux gives an IP packet.
-pub const HOP_LIMIT: u8 = 64;
-
 const PATH_MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 
 const MAC: (Field, Field) = (mac_address_layout::MAC_ADDR_47_32, mac_address_layout::MAC_ADDR_31_0);
@@ -158,7 +155,7 @@ impl Ethernet {
                 request: *request,
                 next_hop: request.mac,
                 global: true,
-                hop_limit: HOP_LIMIT,
+                hop_limit: Path::HOP_LIMIT,
                 udp_source_port: roce::MIN_UDP_SOURCE_PORT as u16,
             });
         };

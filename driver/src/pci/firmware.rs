@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use zerocopy::FromBytes;
 
@@ -11,6 +11,7 @@ use super::events::EventQueue;
 use super::health::{self, Health};
 use super::pages::{Pages, Wish};
 use super::queue::{CommandQueue, Lane, Ticket, read_field};
+use super::wait::{Wait, await_ready};
 use super::{PciFunction, Settings, is_refusal};
 use crate::card::{Event, Identity};
 use crate::command::{Request, decode_event, drained_dct};
@@ -20,33 +21,6 @@ use crate::memory::Arena;
 
 /// The most events, and the most page wishes, that wait their turn. Later ones are dropped.
 const MOST_WAITING: usize = 1 << 16;
-
-/// How long the registers may read as all ones while a reset ends.
-const RESET_GRACE: Duration = Duration::from_secs(2);
-
-/// A wait with a deadline, which sleeps longer the longer it has lasted.
-pub struct Wait {
-    start: Instant,
-    limit: Duration,
-}
-
-impl Wait {
-    pub fn new(limit: Duration) -> Self {
-        Self { start: Instant::now(), limit }
-    }
-
-    /// Ask this before looking at what is awaited, so that being descheduled is no time-out.
-    pub fn is_over(&self) -> bool {
-        self.start.elapsed() >= self.limit
-    }
-
-    pub fn pause(&self, function: &dyn PciFunction) {
-        if !function.engine().is_some_and(|engine| engine.turn()) {
-            let (shortest, longest) = (Duration::from_micros(20), Duration::from_millis(2));
-            function.wait_for_interrupt((self.start.elapsed() / 4).clamp(shortest, longest));
-        }
-    }
-}
 
 /// A command that firmware has yet to answer.
 struct Pending {
@@ -312,22 +286,4 @@ fn wish_of(entry: &Eqe) -> Option<Wish> {
         pages: request.num_pages.get().cast_signed(),
     };
     (entry.kind == event_type::PAGE_REQUEST && wish.pages != 0).then_some(wish)
-}
-
-/// Waits for the init segment to stop saying "initializing".
-pub fn await_ready(function: &dyn PciFunction, limit: Duration) -> Result<()> {
-    let (wait, grace) = (Wait::new(limit), Wait::new(limit.min(RESET_GRACE)));
-    loop {
-        let (late, past_grace) = (wait.is_over(), grace.is_over());
-        let word = function.read32(initial_seg::INITIALIZING.word_offset());
-        if initial_seg::INITIALIZING.extract(word) == 0 {
-            return Ok(());
-        } else if word == u32::MAX && past_grace {
-            return Err(Error::new(ErrorKind::Device, health::OFF_THE_BUS));
-        } else if late {
-            let text = format!("firmware is still initialising after {limit:?}");
-            return Err(Error::new(ErrorKind::TimedOut, text).hint("It may need a power cycle"));
-        }
-        wait.pause(function);
-    }
 }

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::ethernet::{HOP_LIMIT, path_mtu, read_pmtu};
+use super::ethernet::{path_mtu, read_pmtu};
 use super::firmware::Firmware;
 use crate::card::{GidEntry, GidKind, LinkLayer, Path, PathRequest, Port, PortState};
 use crate::command::{HcaCaps, Request};
@@ -65,7 +65,7 @@ pub fn resolve(firmware: &mut Firmware, caps: &HcaCaps, request: &PathRequest) -
         && hca_vport_context::GRH_REQUIRED.is_set(&query_vport(firmware, caps, port)?);
     let prefix = |gid: Ipv6Addr| gid.to_bits() >> u64::BITS;
     let global = required || (!gid.is_unspecified() && prefix(gid) != prefix(source.gid));
-    let hop_limit = if global { HOP_LIMIT } else { 0 };
+    let hop_limit = if global { Path::HOP_LIMIT } else { 0 };
     Ok(Path { request: *request, next_hop: [0; 6], global, hop_limit, udp_source_port: 0 })
 }
 

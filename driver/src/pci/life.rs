@@ -4,9 +4,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use super::events::EventQueue;
-use super::firmware::{Firmware, Wait, access_register, await_ready};
+use super::firmware::{Firmware, access_register};
 use super::pages::Wish;
 use super::queue::read_field;
+use super::wait::{Wait, await_ready};
 use crate::card::{Doorbell, Object};
 use crate::command::{self, HcaCaps, Request, query_hca_cap, set_hca_cap};
 use crate::error::{ErrorKind, Result};

@@ -16,6 +16,7 @@ mod queue;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod wait;
 
 pub use card::PciCard;
 pub use function::{InterruptHandler, PciFunction};
