@@ -1,22 +1,21 @@
 //! A PCI function that `vfio-pci` lends to this process.
 
-use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
 use memmap2::{MmapOptions, MmapRaw};
 use nix::poll::{PollFd, PollFlags, ppoll};
-use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX};
-use vfio_ioctls::VfioDevice;
-use vmm_sys_util::eventfd::EventFd;
-use vmm_sys_util::ioctl::ioctl;
+use nix::sys::eventfd::EventFd;
 
+use super::abi::{RegionInfo, request, vfio};
 use super::group::{self, Claim};
 use super::host::HostFunction;
 use super::interrupts;
-use super::request::VFIO_DEVICE_RESET;
+use super::ioctl::{argsz, with_argument, with_number};
 use crate::card::Doorbell;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{adapter_page, pci_command};
@@ -28,9 +27,9 @@ use crate::pci::PciFunction;
 pub struct VfioFunction {
     name: String,
     host: HostFunction,
-    // The mapping holds the device open, so it must go before `device` leaves its group.
+    // The mapping holds the device open, and the device its group, so they go in this order.
     bar: MmapRaw,
-    device: VfioDevice,
+    device: File,
     claim: Arc<Claim>,
     /// By MSI-X vector.
     interrupts: Vec<EventFd>,
@@ -41,9 +40,10 @@ impl VfioFunction {
         let (device, claim) = group::open(&host)?;
         enable(&device)?;
         let interrupts = interrupts::enable(&device)?;
+        let RegionInfo { offset, size, .. } = region(&device, vfio::PCI_BAR0_REGION_INDEX)?;
         let bar = MmapOptions::new()
-            .offset(device.get_region_offset(VFIO_PCI_BAR0_REGION_INDEX))
-            .len(device.get_region_size(VFIO_PCI_BAR0_REGION_INDEX) as usize)
+            .offset(offset)
+            .len(size as usize)
             .map_raw(&device)
             .map_err(|cause| Error::io("mapping BAR 0", &cause))?;
         Ok(Self { name, host, bar, device, claim, interrupts })
@@ -56,18 +56,26 @@ impl VfioFunction {
     }
 }
 
+fn region(device: &File, index: u32) -> Result<RegionInfo> {
+    let mut info = RegionInfo { argsz: argsz::<RegionInfo>(), index, ..RegionInfo::default() };
+    with_argument(device, request::DEVICE_GET_REGION_INFO, &mut info).map_err(|cause| {
+        Error::io(format_args!("asking for the function's region {index}"), &cause)
+    })?;
+    Ok(info)
+}
+
 /// Lets the function answer in its BAR and start DMA.
-fn enable(device: &VfioDevice) -> Result<()> {
+fn enable(device: &File) -> Result<()> {
     let wanted = pci_command::MEMORY | pci_command::MASTER;
+    let at = region(device, vfio::PCI_CONFIG_REGION_INDEX)?.offset + u64::from(pci_command::OFFSET);
+    let failed = |cause| Error::io("setting the PCI command register", &cause);
     let read = || {
         let mut command = [0; 2];
-        device.region_read(VFIO_PCI_CONFIG_REGION_INDEX, &mut command, pci_command::OFFSET.into());
-        u16::from_le_bytes(command)
+        device.read_exact_at(&mut command, at).map(|()| u16::from_le_bytes(command)).map_err(failed)
     };
-    let command = (read() | wanted).to_le_bytes();
-    device.region_write(VFIO_PCI_CONFIG_REGION_INDEX, &command, pci_command::OFFSET.into());
-    // A failed access is not reported, so the register is read back.
-    match read() {
+    device.write_all_at(&(read()? | wanted).to_le_bytes(), at).map_err(failed)?;
+    // A function that is off the bus takes the write too, so the register is read back.
+    match read()? {
         command if command != u16::MAX && command & wanted == wanted => Ok(()),
         command => {
             let text = format!("bus mastering will not turn on (PCI command {command:#06x})");
@@ -113,19 +121,16 @@ impl PciFunction for VfioFunction {
 
     unsafe fn map_dma(&self, pages: NonNull<[u8]>, align: usize, writable: bool) -> Result<u64> {
         // SAFETY: the contract is the caller's own.
-        unsafe { self.claim.iommu.map(pages, align, writable) }
+        unsafe { self.claim.group.iommu.map(pages, align, writable) }
     }
 
     fn unmap_dma(&self, iova: u64, len: usize) -> Result<()> {
-        self.claim.iommu.unmap(iova, len)
+        self.claim.group.iommu.unmap(iova, len)
     }
 
     fn reset(&self) -> Result<()> {
-        // SAFETY: the request takes no argument.
-        match unsafe { ioctl(&self.device, VFIO_DEVICE_RESET()) } {
-            0 => Ok(()),
-            _ => Err(Error::io("resetting the function", &io::Error::last_os_error())),
-        }
+        let reset = with_number(&self.device, request::DEVICE_RESET, 0);
+        reset.map(drop).map_err(|cause| Error::io("resetting the function", &cause))
     }
 
     fn wait_for_interrupt(&self, limit: Duration) {
@@ -140,8 +145,6 @@ impl PciFunction for VfioFunction {
     }
 
     fn interrupt(&self, vector: u16) -> Option<BorrowedFd<'_>> {
-        let descriptor = self.interrupts.get(usize::from(vector))?.as_raw_fd();
-        // SAFETY: `self.interrupts` keeps the descriptor open for as long as it is borrowed.
-        Some(unsafe { BorrowedFd::borrow_raw(descriptor) })
+        self.interrupts.get(usize::from(vector)).map(AsFd::as_fd)
     }
 }

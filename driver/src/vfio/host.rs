@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use vfio_ioctls::VfioError;
-
 use crate::card::Identity;
 use crate::error::{Error, ErrorKind, Result};
+use crate::kernel::link_name;
 
 /// Drivers that leave DMA to the owner of an IOMMU group, and so do not make it unusable.
 const HARMLESS_DRIVERS: [&str; 2] = ["pcieport", "pci-stub"];
@@ -40,49 +39,29 @@ impl HostFunction {
                 .hint("bellpull drives Connect-IB, ConnectX-4 and later, and BlueField"));
         }
         // Without an IOMMU vfio-pci refuses to bind, so this is the first thing to put right.
-        let Some(group) = link_name(&path, "iommu_group") else {
+        let Some(group) = link_name(path.join("iommu_group")) else {
             return Err(no_iommu("the function is behind no IOMMU"));
         };
         if fs::read_to_string(path.join("iommu_group/name")).is_ok_and(|n| n.contains("noiommu")) {
             return Err(no_iommu("VFIO is in its no-IOMMU mode, which cannot map our memory"));
         }
-        check_driver(link_name(&path, "driver").as_deref(), address)?;
+        check_driver(link_name(path.join("driver")).as_deref(), address)?;
         // A host with one node says -1.
         let node = fs::read_to_string(path.join("numa_node")).unwrap_or_default();
         Ok(Self { path, part_id, numa_node: node.trim().parse().ok(), group })
     }
 
-    /// Puts a failure to open the function into words that say what to do.
-    pub fn explain(&self, error: VfioError) -> Error {
-        let group = &self.group;
-        match error {
-            VfioError::OpenContainer(cause) => self.explain_open("/dev/vfio/vfio", &cause),
-            VfioError::OpenGroup(cause, _) => {
-                self.explain_open(&format!("/dev/vfio/{group}"), &cause)
-            }
-            // A host driver that took a neighbour after the first check shows up in the second.
-            VfioError::GroupViable | VfioError::GroupSetContainer => {
-                let text = format!("IOMMU group {group} is not viable{}", self.neighbours());
-                Error::new(ErrorKind::Refused, text).hint(
-                    "Every function in the group must be bound to vfio-pci or to no driver. \
-                     Rebind the others, or move the card to a slot with a group of its own",
-                )
-            }
-            VfioError::VfioExtension => {
-                Error::new(ErrorKind::Unsupported, "VFIO offers no type 1 IOMMU")
-                    .hint("Load it with `modprobe vfio_iommu_type1`")
-            }
-            VfioError::ContainerSetIOMMU(cause) if cause.errno() == libc::EPERM => {
-                Error::io("attaching the IOMMU", &cause.into()).hint(
-                    "The host has no interrupt remapping: enable it, or load vfio_iommu_type1 \
-                     with allow_unsafe_interrupts=1",
-                )
-            }
-            other => Error::new(ErrorKind::Io, format!("opening through VFIO: {other}")),
-        }
+    /// Says why its group cannot be used, and what to do.
+    pub fn not_viable(&self) -> Error {
+        let text = format!("IOMMU group {} is not viable{}", self.group, self.neighbours());
+        Error::new(ErrorKind::Refused, text).hint(
+            "Every function in the group must be bound to vfio-pci or to no driver. Rebind the \
+             others, or move the card to a slot with a group of its own",
+        )
     }
 
-    fn explain_open(&self, file: &str, cause: &io::Error) -> Error {
+    /// Puts a failure to open one of VFIO's files into words that say what to do.
+    pub fn explain_open(&self, file: &str, cause: &io::Error) -> Error {
         let error = Error::io(format_args!("opening {file}"), cause);
         match cause.raw_os_error() {
             Some(libc::EBUSY) => {
@@ -107,7 +86,7 @@ impl HostFunction {
         let mut held: Vec<String> = members
             .flatten()
             .filter_map(|member| {
-                let driver = link_name(&member.path(), "driver")?;
+                let driver = link_name(member.path().join("driver"))?;
                 let blocks = !is_vfio(&driver) && !HARMLESS_DRIVERS.contains(&&*driver);
                 blocks.then(|| format!("{} is bound to {driver}", member.file_name().display()))
             })
@@ -152,10 +131,6 @@ fn read_id(folder: &Path, name: &str) -> Result<u16> {
     let text = fs::read_to_string(&file).map_err(failed)?;
     u16::from_str_radix(text.trim().trim_start_matches("0x"), 16)
         .map_err(|cause| failed(io::Error::other(cause)))
-}
-
-fn link_name(folder: &Path, link: &str) -> Option<String> {
-    Some(fs::read_link(folder.join(link)).ok()?.file_name()?.to_string_lossy().into_owned())
 }
 
 #[cfg(test)]
@@ -223,7 +198,7 @@ mod tests {
         add(root.path(), "0000:3a:00.0", (0x8086, 0x2030), Some("pcieport"), Some("7"));
         let function = HostFunction::find(root.path(), CARD).unwrap();
         assert_eq!((function.part_id, function.numa_node), (0x101d, Some(1)));
-        let text = function.explain(VfioError::GroupViable).to_string();
+        let text = function.not_viable().to_string();
         assert!(text.contains("7 is not viable: 0000:3b:00.1 is bound to mlx5_core. "), "{text}");
     }
 }

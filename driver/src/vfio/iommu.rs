@@ -1,21 +1,18 @@
 //! DMA mappings in a VFIO container.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-use vfio_bindings::bindings::vfio::{
-    VFIO_DMA_MAP_FLAG_READ, VFIO_DMA_MAP_FLAG_WRITE, VFIO_IOMMU_INFO_CAPS,
-    VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, vfio_info_cap_header, vfio_iommu_type1_dma_map,
-    vfio_iommu_type1_info, vfio_iommu_type1_info_cap_iova_range, vfio_iova_range,
-};
-use vfio_ioctls::VfioContainer;
-use vmm_sys_util::ioctl::{ioctl_with_mut_ptr, ioctl_with_ref};
+use zerocopy::FromBytes;
 
+use super::abi::*;
+use super::ioctl::{argsz, with_argument};
 use super::iova::IovaSpace;
-use super::request::{VFIO_IOMMU_GET_INFO, VFIO_IOMMU_MAP_DMA};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::lock;
 use crate::locked;
 
 /// For a kernel that reports no ranges: the 39 bits of the smallest IOMMUs, less the window that
@@ -27,93 +24,78 @@ const LOWEST_IOVA: u64 = 1 << 16;
 
 /// A container with its IOMMU attached.
 pub struct Iommu {
-    pub container: Arc<VfioContainer>,
+    container: File,
     space: Mutex<IovaSpace>,
 }
 
 impl Iommu {
     /// The container must already hold its group: only then does the kernel know the ranges.
-    pub fn new(container: Arc<VfioContainer>) -> Result<Self> {
+    pub fn new(container: File) -> Result<Self> {
         let ranges = usable_ranges(&query(&container)?).unwrap_or_else(|| DEFAULT_RANGES.into());
         let ranges = ranges.into_iter().map(|range| range.start.max(LOWEST_IOVA)..range.end);
         Ok(Self { container, space: Mutex::new(IovaSpace::new(ranges)) })
-    }
-
-    fn space(&self) -> MutexGuard<'_, IovaSpace> {
-        self.space.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// # Safety
     /// As [`PciFunction::map_dma`](crate::pci::PciFunction::map_dma).
     pub unsafe fn map(&self, pages: NonNull<[u8]>, align: usize, writable: bool) -> Result<u64> {
         let (vaddr, size) = (pages.addr().get() as u64, pages.len() as u64);
-        let iova = self.space().take(size, vaddr, align as u64).ok_or_else(|| {
+        let iova = lock(&self.space).take(size, vaddr, align as u64).ok_or_else(|| {
             let text = format!("the IOMMU has no free range of {size} bytes");
             Error::new(ErrorKind::Exhausted, text)
         })?;
-        let request = vfio_iommu_type1_dma_map {
-            argsz: size_of::<vfio_iommu_type1_dma_map>() as u32,
-            flags: VFIO_DMA_MAP_FLAG_READ | if writable { VFIO_DMA_MAP_FLAG_WRITE } else { 0 },
-            vaddr,
-            iova,
-            size,
-        };
-        // SAFETY: the kernel only reads the request, and the caller vouches for the pages.
-        if unsafe { ioctl_with_ref(&*self.container, VFIO_IOMMU_MAP_DMA(), &request) } == 0 {
-            return Ok(iova);
-        }
-        let cause = io::Error::last_os_error();
-        self.space().give(iova..iova + size);
-        Err(explain_refusal(size, &cause))
+        let flags = vfio::DMA_MAP_FLAG_READ | if writable { vfio::DMA_MAP_FLAG_WRITE } else { 0 };
+        let mut map = DmaMap { argsz: argsz::<DmaMap>(), flags, vaddr, iova, size };
+        with_argument(&self.container, request::IOMMU_MAP_DMA, &mut map).map_err(|cause| {
+            lock(&self.space).give(iova..iova + size);
+            explain_refusal(size, &cause)
+        })?;
+        Ok(iova)
     }
 
     pub fn unmap(&self, iova: u64, len: usize) -> Result<()> {
-        self.container.vfio_dma_unmap(iova, len).map_err(|cause| {
-            Error::new(ErrorKind::Io, format!("unmapping {len} bytes from the card: {cause}"))
-        })?;
-        self.space().give(iova..iova + len as u64);
-        Ok(())
+        let size = len as u64;
+        let mut unmap = DmaUnmap { argsz: argsz::<DmaUnmap>(), flags: 0, iova, size };
+        let cause = match with_argument(&self.container, request::IOMMU_UNMAP_DMA, &mut unmap) {
+            Ok(_) if unmap.size == size => {
+                lock(&self.space).give(iova..iova + size);
+                return Ok(());
+            }
+            Ok(_) => io::Error::other(format!("the kernel unmapped {}", unmap.size)),
+            Err(cause) => cause,
+        };
+        Err(Error::io(format_args!("unmapping {len} bytes from the card"), &cause))
     }
 }
 
-/// A `vfio_iommu_type1_info` and the chain of capabilities after it.
-fn query(container: &VfioContainer) -> Result<Vec<u8>> {
+/// An [`IommuInfo`] and the chain of capabilities after it.
+fn query(container: &File) -> Result<Vec<u8>> {
     // Room for 250 ranges, where hosts have a handful. If it is too little, there is no chain.
     let mut info = vec![0u8; 4096];
     let argsz = info.len() as u32;
     info[..size_of::<u32>()].copy_from_slice(&argsz.to_ne_bytes());
-    // SAFETY: the kernel writes no more than `argsz`, which is the buffer's length.
-    if unsafe { ioctl_with_mut_ptr(container, VFIO_IOMMU_GET_INFO(), info.as_mut_ptr()) } != 0 {
-        return Err(Error::io("asking for the IOMMU's ranges", &io::Error::last_os_error()));
-    }
+    with_argument(container, request::IOMMU_GET_INFO, &mut *info)
+        .map_err(|cause| Error::io("asking for the IOMMU's ranges", &cause))?;
     Ok(info)
 }
 
-/// # Safety
-/// Any bytes must make a valid `T`.
-unsafe fn read<T>(bytes: &[u8], offset: usize) -> Option<T> {
-    let bytes = bytes.get(offset..)?.get(..size_of::<T>())?;
-    // SAFETY: the slice is as long as a `T`, and the caller vouches for its contents.
-    Some(unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+fn read<T: FromBytes>(bytes: &[u8], offset: usize) -> Option<T> {
+    Some(T::read_from_prefix(bytes.get(offset..)?).ok()?.0)
 }
 
 fn usable_ranges(info: &[u8]) -> Option<Vec<Range<u64>>> {
-    // SAFETY: every struct that is read here is made of integers alone.
-    unsafe {
-        let head: vfio_iommu_type1_info = read(info, 0)?;
-        let mut at = head.cap_offset as usize;
-        while head.flags & VFIO_IOMMU_INFO_CAPS != 0 && at != 0 {
-            let header: vfio_info_cap_header = read(info, at)?;
-            if u32::from(header.id) == VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE {
-                let list: vfio_iommu_type1_info_cap_iova_range = read(info, at)?;
-                let offsets = (at + size_of_val(&list)..).step_by(size_of::<vfio_iova_range>());
-                let ranges = offsets.take(list.nr_iovas as usize).map(|at| read(info, at));
-                // The kernel's ends are inclusive.
-                let open = |range: vfio_iova_range| range.start..range.end.saturating_add(1);
-                return ranges.map(|range| range.map(open)).collect();
-            }
-            at = Some(header.next as usize).filter(|&next| next > at)?;
+    let head: IommuInfo = read(info, 0)?;
+    let mut at = head.cap_offset as usize;
+    while head.flags & vfio::IOMMU_INFO_CAPS != 0 && at != 0 {
+        let header: CapHeader = read(info, at)?;
+        if u32::from(header.id) == vfio::IOMMU_TYPE1_INFO_CAP_IOVA_RANGE {
+            let list: IovaRanges = read(info, at)?;
+            let offsets = (at + size_of::<IovaRanges>()..).step_by(size_of::<IovaRange>());
+            let ranges = offsets.take(list.nr_iovas as usize).map(|at| read(info, at));
+            let open = |range: IovaRange| range.start..range.end.saturating_add(1);
+            return ranges.map(|range| range.map(open)).collect();
         }
+        at = Some(header.next as usize).filter(|&next| next > at)?;
     }
     None
 }
@@ -144,9 +126,9 @@ mod tests {
 
     #[test]
     fn ranges_are_found_behind_other_capabilities() {
-        let head = [0, VFIO_IOMMU_INFO_CAPS, 0, 0, 24, 0];
+        let head = [0, vfio::IOMMU_INFO_CAPS, 0, 0, 24, 0];
         let other = [3 | 1 << 16, 40, 65535, 0];
-        let list = [VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE | 1 << 16, 0, 2, 0];
+        let list = [vfio::IOMMU_TYPE1_INFO_CAP_IOVA_RANGE | 1 << 16, 0, 2, 0];
         let ranges = [0, 0, 0xfedf_ffff, 0, 0xfef0_0000, 0, u32::MAX, u32::MAX];
         let info = words(&[&head[..], &other, &list, &ranges].concat());
         assert_eq!(usable_ranges(&info), Some(vec![0..0xfee0_0000, 0xfef0_0000..u64::MAX]));

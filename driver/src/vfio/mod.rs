@@ -1,9 +1,11 @@
 //! A card that is bound to `vfio-pci`, and so belongs to this process alone.
 
+pub(crate) mod abi;
 mod function;
 mod group;
 mod host;
 mod interrupts;
+mod ioctl;
 mod iommu;
 mod iova;
 mod name;
@@ -16,18 +18,6 @@ use self::host::HostFunction;
 use crate::card::{Card, PortState};
 use crate::error::{Error, Result};
 use crate::pci::{PciCard, Settings};
-
-/// The requests that we make ourselves: `vfio-ioctls` cannot map read-only or list the IOMMU's
-/// ranges, and it hides a failed reset.
-mod request {
-    #![allow(missing_docs)]
-    use vfio_bindings::bindings::vfio::{VFIO_BASE, VFIO_TYPE};
-    use vmm_sys_util::ioctl_io_nr;
-
-    ioctl_io_nr!(VFIO_DEVICE_RESET, VFIO_TYPE.into(), VFIO_BASE + 11);
-    ioctl_io_nr!(VFIO_IOMMU_GET_INFO, VFIO_TYPE.into(), VFIO_BASE + 12);
-    ioctl_io_nr!(VFIO_IOMMU_MAP_DMA, VFIO_TYPE.into(), VFIO_BASE + 13);
-}
 
 /// How long a link has to train after the reset, and a subnet manager to find the port.
 const LINK_WAIT: Duration = Duration::from_secs(20);
