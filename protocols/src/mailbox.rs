@@ -2,9 +2,10 @@
 //! other threads.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bellpull_provider::internal::Event;
+pub use bellpull_provider::internal::lock;
 use nix::sys::eventfd::EventFd;
 
 use crate::logic::slab::NONE;
@@ -45,10 +46,6 @@ struct Contents {
 
 /// Mailboxes are reused and never freed, so that a handle can point at one with no count.
 static VACANT: Mutex<Vec<&'static Mailbox>> = Mutex::new(Vec::new());
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Mailbox {
     pub fn raise(&self, reasons: u8) {

@@ -14,11 +14,12 @@ const VERSION: u8 = 1;
 const KINDS: [GidKind; 3] = [GidKind::InfiniBand, GidKind::RoceV1, GidKind::RoceV2];
 /// Queue and sequence numbers have 24 bits.
 pub(crate) const NUMBER_LIMIT: u32 = 1 << 24;
+pub(crate) const LARGEST_MTU: u32 = 4096;
 
 /// The address of a queue pair. Send it to the peer by any means, as [`to_bytes`](Self::to_bytes).
 /// For a queue pair that other software made, start from [`roce`](Self::roce) or
 /// [`infiniband`](Self::infiniband) and set the fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct QpAddress {
     /// Its port's GID. An IPv4 address is in its mapped form.
@@ -55,8 +56,16 @@ struct Packed {
     reads: u8,
 }
 
-pub(crate) fn is_mtu(bytes: u32) -> bool {
-    bytes.is_power_of_two() && (256..=4096).contains(&bytes)
+fn is_mtu(bytes: u32) -> bool {
+    bytes.is_power_of_two() && (256..=LARGEST_MTU).contains(&bytes)
+}
+
+pub(crate) fn check_mtu(bytes: u32) -> Result<()> {
+    if is_mtu(bytes) {
+        return Ok(());
+    }
+    let text = format!("an MTU is 256, 512, 1024, 2048 or 4096, not {bytes}");
+    Err(Error::new(ErrorKind::InvalidInput, text))
 }
 
 pub(crate) fn gid_of(address: IpAddr) -> Ipv6Addr {

@@ -6,23 +6,18 @@
 //! and each `Cq` has a doorbell register of its own.
 //!
 //! ```no_run
-//! use std::time::{Duration, Instant};
+//! use std::time::Duration;
 //! use bellpull_provider::{Access, Device, Post};
 //!
 //! let device = Device::open("mlx5_0")?;
+//! let target = device.alloc(4096, Access::LOCAL.remote_write())?;
 //! let mut cq = device.cq()?;
 //! let (mut a, mut b) = (cq.rc_qp().build()?, cq.rc_qp().build()?);
 //! a.connect(&b.address())?;
 //! b.connect(&a.address())?;
 //!
-//! let target = device.alloc(4096, Access::LOCAL.remote_write())?;
 //! a.write_inline(b"ding", target.remote(), Post::signalled(1))?;
-//! let deadline = Instant::now() + Duration::from_secs(5);
-//! while Instant::now() < deadline {
-//!     if let Some(completion) = cq.poll()? {
-//!         return completion.result();
-//!     }
-//! }
+//! cq.wait(Duration::from_secs(5))?.result()?;
 //! # Ok::<(), bellpull_provider::Error>(())
 //! ```
 
@@ -37,6 +32,7 @@ pub mod gpu;
 mod memory;
 mod origin;
 mod qp;
+mod region;
 mod relay;
 mod ring;
 mod srq;
@@ -47,8 +43,12 @@ pub use bellpull_driver::error::{Error, ErrorKind, Result};
 pub use cache::CacheStatistics;
 pub use cq::{Completion, Cq, Operation};
 pub use device::{Device, DeviceBuilder};
-pub use memory::{Access, IndirectKey, LocalKey, MemoryKey, Region, Remote, Sge};
-pub use qp::{DcDestination, DcInitiator, DcTarget, Destination, Post, RcQp, RcQpBuilder, UdQp};
+pub use memory::{Access, IndirectKey, LocalKey, MemoryKey, Remote, Sge};
+pub use qp::{
+    DcDestination, DcInitiator, DcInitiatorBuilder, DcTarget, DcTargetBuilder, Post, RcQp,
+    RcQpBuilder, UdDestination, UdQp, UdQpBuilder,
+};
+pub use region::Region;
 pub use srq::Srq;
 
 /// What `bellpull` needs from the layers below. No part of the API.
@@ -57,6 +57,7 @@ pub mod internal {
     pub use bellpull_caps::plan::Plan;
     pub use bellpull_caps::{host, known, plan, trial};
     pub use bellpull_driver::card::{DmaBuf, DmaBufWay, Engine, Event, Path, PathRequest};
+    pub use bellpull_driver::host::{lock, pin_this_thread};
     pub use bellpull_driver::memory::{Arena, Block};
     pub use bellpull_driver::pci::PciFunction;
 

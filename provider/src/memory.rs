@@ -1,18 +1,14 @@
-//! Registered memory, and the names by which work requests refer to it.
+//! Memory keys, and the names by which work requests refer to memory.
 
-use std::mem::ManuallyDrop;
-use std::ops::{Bound, RangeBounds};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bellpull_driver::card;
-use bellpull_driver::memory::Block;
 
 use crate::device::Owned;
-use crate::{Device, Error, ErrorKind, Result};
+use crate::{Device, ErrorKind, Result};
 
 /// The rights that a memory key gives. No peer has any unless they are named.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Access(pub(crate) card::Access);
 
@@ -53,7 +49,7 @@ impl Access {
 }
 
 /// The key by which this card knows registered memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LocalKey(pub(crate) u32);
 
 /// A range of local memory in a work request. Making one is safe; posting it is not.
@@ -64,6 +60,11 @@ pub struct Sge {
     pub(crate) key: LocalKey,
 }
 
+// SAFETY: the address is followed only once an `unsafe` post has vouched for it.
+unsafe impl Send for Sge {}
+// SAFETY: as above.
+unsafe impl Sync for Sge {}
+
 impl Sge {
     /// `len` bytes from `address`, which `key` covers.
     #[inline]
@@ -72,8 +73,8 @@ impl Sge {
     }
 }
 
-/// A place in a peer's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A place in a peer's memory. The peer sends the two numbers by any means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Remote {
     /// The address, as the peer's key counts it.
     pub address: u64,
@@ -93,12 +94,9 @@ impl Remote {
 /// The registration of memory that the caller owns. Dropping it ends the card's access.
 #[derive(Debug)]
 pub struct MemoryKey {
-    owned: Owned,
+    pub(crate) owned: Owned,
     remote: Remote,
 }
-
-// SAFETY: the cell in `Owned` is touched only by `destroy` and `drop`, which own the key.
-unsafe impl Sync for MemoryKey {}
 
 impl MemoryKey {
     pub(crate) fn new(device: &Device, object: card::Object, address: u64) -> Self {
@@ -141,126 +139,7 @@ impl IndirectKey {
     }
 }
 
-/// Registered memory that the card or a peer may write at any time. So it has no slices: bytes are
-/// copied in and out. A copy that races with the card may see some old bytes and some new.
-#[derive(Debug)]
-pub struct Region {
-    key: MemoryKey,
-    block: ManuallyDrop<Block>,
-    len: usize,
-}
-
-impl Region {
-    /// Its size in bytes.
-    #[expect(clippy::len_without_is_empty, reason = "a region is never empty")]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Its first byte, which is page-aligned.
-    #[inline]
-    pub fn as_ptr(&self) -> *mut u8 {
-        self.block.as_ptr().as_ptr()
-    }
-
-    /// The key for this card's own work requests.
-    #[inline]
-    pub fn local(&self) -> LocalKey {
-        self.key.local()
-    }
-
-    /// Its start, for a peer.
-    pub fn remote(&self) -> Remote {
-        self.key.remote()
-    }
-
-    /// A range of it, for a work request.
-    pub fn sge(&self, range: impl RangeBounds<usize>) -> Result<Sge> {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(&start) => start.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => self.len,
-        };
-        if start > end || end > self.len {
-            let text = format!("bytes {start}..{end} are outside a region of {}", self.len);
-            return Err(Error::new(ErrorKind::InvalidInput, text));
-        }
-        Ok(Sge::new(self.as_ptr().wrapping_add(start), end - start, self.local()))
-    }
-
-    fn at(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        Ok(self.sge(offset..offset.saturating_add(len))?.address)
-    }
-
-    /// Copies bytes out, from `offset`.
-    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
-        let from = self.at(offset, into.len())?;
-        // The card may have written since the last read, which the compiler cannot know.
-        bellpull_driver::mmio::after_ownership_check();
-        // SAFETY: the range is inside the block, and no slice of the block exists to overlap `into`.
-        unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
-        Ok(())
-    }
-
-    /// Copies bytes in, at `offset`.
-    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        let to = self.at(offset, bytes.len())?;
-        // SAFETY: as in `read`, and `&mut self` keeps other threads out.
-        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        Ok(())
-    }
-
-    /// Reads the 8-byte word at `offset` in one piece.
-    pub fn load(&self, offset: usize) -> Result<u64> {
-        Ok(self.word(offset)?.load(Ordering::Acquire))
-    }
-
-    /// Writes the 8-byte word at `offset` in one piece.
-    pub fn store(&mut self, offset: usize, value: u64) -> Result<()> {
-        self.word(offset)?.store(value, Ordering::Release);
-        Ok(())
-    }
-
-    fn word(&self, offset: usize) -> Result<&AtomicU64> {
-        if !offset.is_multiple_of(8) {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("offset {offset} is not a multiple of 8"),
-            ));
-        }
-        // SAFETY: the word is aligned and inside the block, and plain writes need `&mut self`.
-        Ok(unsafe { AtomicU64::from_ptr(self.at(offset, 8)?.cast()) })
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        match self.key.owned.destroy() {
-            // SAFETY: the block is not used again, by us or by the card.
-            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.block) },
-            Err(error) => {
-                tracing::warn!(%error, bytes = self.len, "leaking a region that the card can still reach")
-            }
-        }
-    }
-}
-
 impl Device {
-    /// Allocates and registers `len` zeroed bytes: faulted in, on the card's NUMA node, and on huge
-    /// pages where there are any.
-    pub fn alloc(&self, len: usize, access: Access) -> Result<Region> {
-        let block = self.block(len)?;
-        // SAFETY: the region keeps the block until the key is destroyed.
-        let key =
-            unsafe { self.register(NonNull::slice_from_raw_parts(block.as_ptr(), len), access) }?;
-        Ok(Region { key, block: ManuallyDrop::new(block), len })
-    }
-
     /// Registers memory that the caller owns. This is a firmware command, and pins the pages.
     ///
     /// # Safety

@@ -22,8 +22,6 @@ impl Origin {
 
     /// The path to look for, or why there can be none.
     pub fn towards(&self, device: &Device, peer: &QpAddress) -> Result<PathRequest> {
-        peer.check()?;
-        self.0.check(peer).map_err(|error| error.context(device))?;
-        Ok(device.path_request(&self.0, peer.gid, peer.lid, peer.mac))
+        device.path_to(&self.0, peer)
     }
 }

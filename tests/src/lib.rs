@@ -11,4 +11,9 @@ pub mod unmapping;
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/shm-and-tcp.md"), include_str!("../../docs/messaging.md"), include_str!("../../docs/one-sided.md"), include_str!("../../docs/gpu.md"), include_str!("../../docs/memory.md"))]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/raw-queues.md")]
+struct RawQueues;
+
 pub mod sleeping;

@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use bellpull::raw::{Cq, Destination, Device, Post, UdQp};
+use bellpull::raw::{Cq, Device, Post, UdDestination, UdQp};
 
 /// Long enough for an interrupt in an emulated guest on a busy host.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ pub fn open_descriptors() -> usize {
 /// A completion queue that can be given a completion at will.
 pub struct Sleeper {
     qp: UdQp,
-    to: Destination,
+    to: UdDestination,
     /// The queue.
     pub cq: Cq,
     device: Device,
@@ -44,7 +44,7 @@ impl Sleeper {
     }
 
     fn on(device: &Device, cq: Cq) -> Self {
-        let qp = cq.ud_qp(1, 0).unwrap();
+        let qp = cq.ud_qp(1).build().unwrap();
         let to = qp.destination(&qp.address(), 1).unwrap();
         Self { qp, to, cq, device: device.clone() }
     }

@@ -10,11 +10,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use bellpull_provider::internal::{Path, PathRequest};
-use nix::sched::{CpuSet, sched_setaffinity};
+use bellpull_provider::internal::{Path, PathRequest, pin_this_thread};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::unistd::Pid;
 
 use super::{Embedded, Shared};
 use crate::mailbox::{Mailbox, SOCKETS, lock};
@@ -131,9 +129,7 @@ impl Drop for Helper {
 }
 
 fn pin(cpu: usize) -> Result<()> {
-    let mut set = CpuSet::new();
-    let pinned = set.set(cpu).and_then(|()| sched_setaffinity(Pid::from_raw(0), &set));
-    pinned.map_err(failed(&format!("pinning the helper thread to CPU {cpu}")))
+    pin_this_thread(cpu).map_err(failed(&format!("pinning the helper thread to CPU {cpu}")))
 }
 
 fn run(shared: &Shared, signals: &Signals, jobs: &Receiver<Job>) {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bellpull_provider::{Access, Destination, Device, Post, Region, Sge, UdQp};
+use bellpull_provider::{Access, Device, Post, Region, Sge, UdDestination, UdQp};
 
 use super::Id;
 use super::bounce::{Bounce, Pool};
@@ -55,7 +55,7 @@ impl Datagrams {
     pub fn send<const N: usize>(
         &mut self,
         parts: [&[u8]; N],
-        to: &Destination,
+        to: &UdDestination,
         pool: &mut Pool,
         device: &Device,
     ) -> Result<()> {

@@ -57,7 +57,9 @@ impl Initiator for Dci {
 
 impl Dci {
     fn new(inbox: &mut Inbox, source: Source, ack_timeout: u8) -> Result<Self> {
-        let queue = inbox.place(|cq| cq.dc_initiator_with(source.label(), Some(ack_timeout)))?;
+        let queue = inbox.place(|cq| {
+            cq.dc_initiator().label(source.label()).ack_timeout(Some(ack_timeout)).build()
+        })?;
         Ok(Self {
             queue,
             bounced: VecDeque::new(),
@@ -117,8 +119,8 @@ pub struct Dc {
 
 impl Dc {
     pub(super) fn new(inbox: &mut Inbox, key: u64, ack_timeout: u8) -> Result<Self> {
-        let target =
-            inbox.place_shared(|cq, srq| cq.dc_target(srq, key, Source::Target.label()))?;
+        let target = inbox
+            .place_shared(|cq, srq| cq.dc_target(srq, key).label(Source::Target.label()).build())?;
         let courier = Dci::new(inbox, Source::Courier, ack_timeout)?;
         let turns = Turns::new();
         let mut dc =

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use bellpull_provider::internal::{Origin, Path, PathRequest};
-use bellpull_provider::{Cq, Destination, Device};
+use bellpull_provider::{Cq, Device, UdDestination};
 
 use super::Id;
 use super::datagrams::Datagrams;
@@ -30,7 +30,7 @@ unsafe impl Send for Sentinel {}
 impl Sentinel {
     pub fn new(device: &Device, qkey: u32) -> Result<Self> {
         let cq = device.cq()?;
-        let datagrams = Datagrams::new(device, cq.ud_qp(qkey, 0)?)?;
+        let datagrams = Datagrams::new(device, cq.ud_qp(qkey).build()?)?;
         Ok(Self { datagrams, cq, origin: None, paths: HashMap::new(), device: device.clone() })
     }
 
@@ -77,7 +77,7 @@ impl Sentinel {
             true => Notice::Pong { cookie },
             false => Notice::End { cookie, cause: Cause::Reset, reason: b"its worker is gone" },
         };
-        let to = Destination::new(&path, queue.qpn, ping.reach.key.get() as u32);
+        let to = UdDestination::new(&path, queue.qpn, ping.reach.key.get() as u32);
         self.datagrams.qp.send_inline(&notice.encode(), &to, Id::UNWATCHED)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 
 use bellpull_provider::internal::{Origin, Path, PathRequest};
-use bellpull_provider::{DcDestination, Destination, QpAddress};
+use bellpull_provider::{DcDestination, QpAddress, UdDestination};
 
 use super::bounce::Pool;
 use super::dc::{Dc, DcLink};
@@ -48,7 +48,7 @@ pub enum Towards<'a> {
 #[derive(Clone, Copy)]
 pub enum Remote {
     Dc(DcDestination),
-    Ud(Destination),
+    Ud(UdDestination),
 }
 
 impl Remote {
@@ -56,7 +56,7 @@ impl Remote {
         let (qpn, key) = (reach.queue()?.qpn, reach.key.get());
         Ok(match reach.transport()? {
             Transport::Dc => Self::Dc(DcDestination::new(path, qpn, key)),
-            _ => Self::Ud(Destination::new(path, qpn, key as u32)),
+            _ => Self::Ud(UdDestination::new(path, qpn, key as u32)),
         })
     }
 }
@@ -168,7 +168,8 @@ impl Outbox {
                 self.dc = Some(Box::new(dc));
             }
             Transport::Ud if self.ud.is_none() => {
-                let qp = inbox.place(|cq| cq.ud_qp(setup.qkey, Source::Datagrams.label()))?;
+                let qp = inbox
+                    .place(|cq| cq.ud_qp(setup.qkey).label(Source::Datagrams.label()).build())?;
                 let ud = Ud::new(device, qp, setup.random.split())?;
                 let mut reach =
                     Reach::new(transport, &ud.datagrams.qp.address(), setup.qkey.into());

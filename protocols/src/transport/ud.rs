@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use bellpull_provider::{Destination, Device, UdQp};
+use bellpull_provider::{Device, UdDestination, UdQp};
 use zerocopy::IntoBytes;
 
 use super::bounce::Pool;
@@ -32,7 +32,7 @@ const WARM_LANES: usize = 256;
 const HELD_BYTES: usize = 16 << 20;
 
 pub struct UdLink {
-    pub(super) to: Destination,
+    pub(super) to: UdDestination,
     /// The peer's cookie.
     cookie: u64,
     lane: u32,
@@ -46,7 +46,7 @@ pub struct UdLink {
 }
 
 impl UdLink {
-    pub(super) fn new(peer: usize, to: Destination, mtu: u32, own_cookie: u64) -> Self {
+    pub(super) fn new(peer: usize, to: UdDestination, mtu: u32, own_cookie: u64) -> Self {
         Self {
             to,
             cookie: 0,
@@ -69,7 +69,7 @@ struct Lane {
     sender: Sender,
     receiver: Receiver,
     /// The destination and the peer's cookie, until the link is closed.
-    to: Option<(Destination, u64)>,
+    to: Option<(UdDestination, u64)>,
     peer: u32,
     /// What waits for the acknowledgement of which packet.
     works: VecDeque<(u32, Work)>,
@@ -178,7 +178,7 @@ impl Ud {
     }
 
     /// Sends a notice, which may be lost.
-    pub(super) fn tell(&mut self, to: &Destination, notice: &[u8]) -> Result<()> {
+    pub(super) fn tell(&mut self, to: &UdDestination, notice: &[u8]) -> Result<()> {
         self.datagrams.send([notice], to, &mut self.pool, &self.device)
     }
 

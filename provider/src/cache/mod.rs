@@ -13,9 +13,10 @@ mod table;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use bellpull_driver::card::{Card, Object};
+use bellpull_driver::host::lock;
 use bellpull_driver::locked;
 
 pub use key::CachedKey;
@@ -113,7 +114,7 @@ impl Cache {
 
     /// Not for a forked child, which may have inherited it held.
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Applies the events so far, then `change`, and destroys the keys that have left the table.

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
+use bellpull_driver::host::only_cpu;
 use bellpull_driver::kernel::watch::{Standing, Watch, maps};
 use bellpull_driver::memory::page_size;
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -116,8 +117,7 @@ fn set_affinity(thread: libc::pthread_t, set: &CpuSet) -> nix::Result<()> {
 /// Starts this process's monitor, if the host allows one, and pins it.
 pub fn pin(cpu: usize) -> Result<()> {
     let Ok((_, thread)) = attempt().outcome else { return Ok(()) };
-    let mut set = CpuSet::new();
-    set.set(cpu).and_then(|()| set_affinity(thread, &set)).map_err(|errno| {
+    only_cpu(cpu).and_then(|set| set_affinity(thread, &set)).map_err(|errno| {
         let text = format!("pinning the monitor thread to CPU {cpu}: {errno}");
         Error::new(ErrorKind::InvalidInput, text)
     })
@@ -195,7 +195,7 @@ impl Monitor {
     }
 
     /// How many events there have been.
-    pub fn logged(&self) -> u64 {
+    fn logged(&self) -> u64 {
         self.logged.load(SeqCst)
     }
 

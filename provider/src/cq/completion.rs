@@ -1,6 +1,6 @@
 //! What became of a work request.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use bellpull_driver::error::Code;
 use bellpull_driver::format::{Be32, Be64, causes, cqe, cqe_opcode, cqe_syndrome, wqe_opcode};
@@ -8,7 +8,7 @@ use bellpull_driver::format::{Be32, Be64, causes, cqe, cqe_opcode, cqe_syndrome,
 use crate::{Error, ErrorKind, Result};
 
 /// What a work request did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Operation {
     /// A send, with or without immediate data.
@@ -30,7 +30,7 @@ pub enum Operation {
 }
 
 /// A copy of one completion entry.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Completion {
     pub(super) id: u64,
     pub(super) timestamp: Be64,
@@ -114,7 +114,7 @@ impl Completion {
     }
 
     /// When the card completed it, in ticks of its own clock: see
-    /// [`Device::ticks_to_duration`](crate::Device::ticks_to_duration).
+    /// [`Device::ticks_to_duration`](crate::Device::ticks_to_duration). Through libibverbs it is 0.
     #[inline]
     pub fn timestamp(&self) -> u64 {
         self.timestamp.get()
@@ -145,6 +145,19 @@ impl Completion {
                 Err(failure(self.operation(), self.opcode_qpn & cqe::NUMBER_MASK, syndrome, vendor))
             }
         }
+    }
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion")
+            .field("id", &self.id)
+            .field("label", &self.label)
+            .field("operation", &self.operation())
+            .field("len", &self.len)
+            .field("immediate", &self.immediate())
+            .field("result", &self.result())
+            .finish_non_exhaustive()
     }
 }
 

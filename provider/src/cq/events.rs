@@ -92,11 +92,8 @@ impl Cq {
     /// # Ok::<(), bellpull_provider::Error>(())
     /// ```
     pub fn arm(&mut self) -> Result<bool> {
-        let (cq, device) = (&*self.0, &self.0.owned.device);
-        if !device.is_ours() {
-            let text = "it was opened before a fork: the child must open it again";
-            return Err(device.error(ErrorKind::InvalidInput, text));
-        }
+        let cq = &*self.0;
+        cq.owned.device.check_ours()?;
         let channel = cq.family.channel()?;
         channel.descriptor()?;
         if let Some(relay) = &cq.relay {

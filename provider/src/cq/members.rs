@@ -61,7 +61,7 @@ pub(super) struct Members {
     /// The entries that queue pairs which are gone still fill.
     pub orphans: usize,
     pub queues: HashMap<u32, Weak<Queue>>,
-    /// An index here stays good while the SRQ lives.
+    /// An index here stays good while there are orphans, whose entries hold it.
     pub srqs: Vec<Weak<SharedQueue>>,
 }
 
@@ -104,6 +104,9 @@ impl Shared {
         self.routes.set(queue);
         members.queues.insert(queue.qpn(), Rc::downgrade(queue));
         if let Some(srq) = queue.srq().filter(|srq| members.index_of(srq).is_none()) {
+            if members.orphans == 0 {
+                members.srqs.retain(|other| other.strong_count() > 0);
+            }
             members.srqs.push(Rc::downgrade(srq));
         }
     }

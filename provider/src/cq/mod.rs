@@ -6,6 +6,7 @@ mod members;
 mod page;
 mod poll;
 mod relayed;
+mod wait;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -22,7 +23,7 @@ use relayed::Relay;
 use crate::device::Owned;
 use crate::ring::completion::CompletionRing;
 use crate::ring::ring_memory;
-use crate::{Device, Result};
+use crate::{Device, Result, Srq};
 
 /// A completion queue, and the doorbell register of the queue pairs that complete on it.
 ///
@@ -94,29 +95,35 @@ impl Cq {
     pub fn doorbell(&self) -> crate::Doorbell {
         self.0.page.kind
     }
+}
 
+/// For `bellpull`, and no part of the API.
+#[doc(hidden)]
+impl Cq {
     /// Its number on the card.
-    #[doc(hidden)]
     pub fn number(&self) -> u32 {
         self.0.owned.object.number
     }
 
     /// The number of its doorbell page.
-    #[doc(hidden)]
     pub fn uar(&self) -> u32 {
         self.0.page.object().number
     }
 
     /// How many entries wait to be polled. For measuring a poll that is sure to find one.
-    #[doc(hidden)]
     pub fn unread(&self) -> usize {
         self.0.ring.unread().count()
             - usize::from(self.0.is_relayed() && !self.0.is_fetched_by_hand())
     }
 
+    /// Whether one more send ring, if `sends`, and `srq` fit.
+    pub fn has_room(&self, srq: Option<&Srq>, sends: bool) -> bool {
+        let blocks = if sends { self.0.owned.device.plan().send_blocks } else { 0 };
+        self.0.check_room(blocks as usize, srq.map(|srq| &srq.0)).is_ok()
+    }
+
     /// Another queue on the same doorbell register and the same descriptor, four times as large
     /// where the card allows. Each sibling is armed by itself, and any of them clears the events of all.
-    #[doc(hidden)]
     pub fn larger_sibling(&self) -> Result<Self> {
         let device = &self.0.owned.device;
         let entries = (self.0.members.borrow().entries * 4).min(device.plan().max_cq_entries);

@@ -226,13 +226,9 @@ impl DeviceBuilder {
     }
 
     fn check(&self) -> Result<()> {
-        match self.fabric {
-            Fabric { mtu: Some(mtu), .. } if !crate::address::is_mtu(mtu) => {
-                Err(invalid(format!("an MTU is 256, 512, 1024, 2048 or 4096, not {mtu}")))
-            }
-            Fabric { service_level: level @ 16.., .. } => {
-                Err(invalid(format!("a service level is 0 to 15, not {level}")))
-            }
+        self.fabric.mtu.map_or(Ok(()), crate::address::check_mtu)?;
+        match self.fabric.service_level {
+            level @ 16.. => Err(invalid(format!("a service level is 0 to 15, not {level}"))),
             _ => Ok(()),
         }
     }

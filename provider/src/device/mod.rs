@@ -7,7 +7,6 @@ mod owned;
 mod trials;
 
 use std::fmt;
-use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +22,7 @@ pub(crate) use choice::{Local, Peer};
 pub(crate) use owned::Owned;
 
 use crate::cache::Cache;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, QpAddress, Result};
 
 /// One port of an open card. Clones share it, on any thread, and it closes when the last clone,
 /// queue and key are gone.
@@ -60,6 +59,7 @@ impl Drop for Shared {
 
 impl Device {
     /// Opens `mlx5_0[:PORT]`, `vfio:0000:3b:00.0` or `verbs:NAME[:PORT]` with the default settings.
+    /// The software card comes from a `bellpull::Context`, as its `device()`.
     pub fn open(name: &str) -> Result<Self> {
         Self::builder().open(name)
     }
@@ -93,7 +93,8 @@ impl Device {
     }
 
     /// Lets a software card do some of its work, and says whether it had any. A loop that polls
-    /// should call this if it is to run on the model too. It does nothing for a physical card.
+    /// should call this if it is to run on the model too, as [`Cq::wait`](crate::Cq::wait) does. It
+    /// does nothing for a physical card.
     #[inline]
     pub fn drive(&self) -> bool {
         self.0.engine.as_ref().is_some_and(|engine| engine.turn())
@@ -132,23 +133,34 @@ impl Device {
             .map_err(|error| error.context(format_args!("{self}: port {}", port.number)))
     }
 
-    pub(crate) fn path_request(
-        &self,
-        local: &Local,
-        gid: Ipv6Addr,
-        lid: u16,
-        mac: [u8; 6],
-    ) -> PathRequest {
+    /// The path to look for from `local` to a peer, or why there can be none.
+    pub(crate) fn path_to(&self, local: &Local, peer: &QpAddress) -> Result<PathRequest> {
+        peer.check()?;
+        local.check(peer).map_err(|error| error.context(self))?;
+        Ok(PathRequest { gid: peer.gid, lid: peer.lid, mac: peer.mac, ..self.path_to_self(local) })
+    }
+
+    /// It has the traffic class and service level that every path has.
+    pub(crate) fn path_to_self(&self, local: &Local) -> PathRequest {
         let Fabric { traffic_class, service_level, .. } = self.0.fabric;
-        PathRequest {
-            port: self.0.port,
-            source: local.gid,
-            gid,
-            lid,
-            mac,
-            traffic_class,
-            service_level,
+        let Local { port, gid: source, lid, mac, .. } = *local;
+        PathRequest { port, source, gid: source.gid, lid, mac, traffic_class, service_level }
+    }
+
+    pub(crate) fn check_ours(&self) -> Result<()> {
+        if self.is_ours() {
+            return Ok(());
         }
+        let text = "it was opened before a fork: the child must open it again";
+        Err(self.error(ErrorKind::InvalidInput, text))
+    }
+
+    pub(crate) fn check_owns(&self, object: &Owned, what: &str) -> Result<()> {
+        if object.device.id() == self.id() {
+            return Ok(());
+        }
+        let text = format_args!("the {what} belongs to another device");
+        Err(self.error(ErrorKind::InvalidInput, text))
     }
 }
 

@@ -1,26 +1,26 @@
 //! An object on the card that is destroyed with its owner.
 
-use std::cell::Cell;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bellpull_driver::card::Object;
 
 use crate::{Device, Result};
 
-#[derive(Debug)]
 pub(crate) struct Owned {
     pub device: Device,
     pub object: Object,
-    destroyed: Cell<bool>,
+    destroyed: AtomicBool,
 }
 
 impl Owned {
     pub fn new(device: &Device, object: Object) -> Self {
-        Self { device: device.clone(), object, destroyed: Cell::new(false) }
+        Self { device: device.clone(), object, destroyed: false.into() }
     }
 
     /// Whether [`Self::destroy`] is still to come.
     pub fn is_live(&self) -> bool {
-        !self.destroyed.get() && self.device.is_ours()
+        !self.destroyed.load(Ordering::Relaxed) && self.device.is_ours()
     }
 
     /// Destroys it now, to learn whether that worked. It is tried once: after a time-out the
@@ -29,7 +29,7 @@ impl Owned {
         if !self.is_live() {
             return Ok(());
         }
-        self.destroyed.set(true);
+        self.destroyed.store(true, Ordering::Relaxed);
         self.device.card().destroy(self.object)
     }
 }
@@ -39,5 +39,11 @@ impl Drop for Owned {
         if let Err(error) = self.destroy() {
             tracing::warn!(%error, object = ?self.object, "left on the card");
         }
+    }
+}
+
+impl fmt::Debug for Owned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {:#x} of {}", self.object.kind, self.object.number, self.device.name())
     }
 }

@@ -32,8 +32,7 @@ impl Device {
     /// The way from the port to itself, the index of its partition key, and its MTU.
     pub fn loopback(&self) -> Result<(PathRequest, u16, u32)> {
         let local = self.local(super::Peer::Unknown)?;
-        let path = self.path_request(&local, local.gid.gid, local.lid, local.mac);
-        Ok((path, local.pkey_index, local.mtu))
+        Ok((self.path_to_self(&local), local.pkey_index, local.mtu))
     }
 
     /// The port's own address and MTU, with no queue pair; or why it can carry no traffic.
@@ -131,8 +130,8 @@ fn rc(device: &Device, cq: &mut Cq, near: &Region, far: &Region) -> Result<&'sta
 fn dc(device: &Device, cq: &mut Cq, near: &Region, far: &Region) -> Result<&'static str> {
     let (staged, arrival) = (near.sge(..MESSAGE.len())?, near.sge(SLOT..)?);
     let mut srq = device.srq()?;
-    let target = cq.dc_target(&srq, DC_KEY, 0)?;
-    let mut initiator = cq.dc_initiator(0)?;
+    let target = cq.dc_target(&srq, DC_KEY).build()?;
+    let mut initiator = cq.dc_initiator().build()?;
     let to = initiator.destination(&target.address(), DC_KEY)?;
     // Every plan has room for this much inline.
     let halves = MESSAGE.split_at(MESSAGE.len() / 2);
@@ -151,7 +150,7 @@ fn dc(device: &Device, cq: &mut Cq, near: &Region, far: &Region) -> Result<&'sta
 }
 
 fn ud(device: &Device, cq: &mut Cq, near: &Region) -> Result<&'static str> {
-    let mut qp = cq.ud_qp(QKEY, 0)?;
+    let mut qp = cq.ud_qp(QKEY).build()?;
     let itself = qp.destination(&qp.address(), QKEY)?;
     // SAFETY: as in the RC trial.
     unsafe { qp.post_recv(&[near.sge(..)?], 0) }?;

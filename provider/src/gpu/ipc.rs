@@ -2,8 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
+use bellpull_driver::host::lock;
 use cudarc::driver::sys::{CUipcMem_flags, CUipcMemHandle};
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -182,7 +183,7 @@ impl Drop for Opened {
 /// One for the process, as the driver's mappings are. The least recently used is first.
 fn cache() -> MutexGuard<'static, Vec<Arc<Mapping>>> {
     static CACHE: Mutex<Vec<Arc<Mapping>>> = Mutex::new(Vec::new());
-    CACHE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&CACHE)
 }
 
 /// Leaves at most `keep` idle mappings, and says whether it closed any.

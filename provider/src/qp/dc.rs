@@ -13,8 +13,9 @@ use bellpull_driver::format::{AtomicSeg, CompactVector, CtrlSeg, DatagramSeg, In
 use bellpull_driver::format::{cqe, wqe_data};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::Queue;
 use super::rc::{AtomicPrefix, raddr};
-use super::{Queue, inline_segment, inline_units, vector_of};
+use super::request::{inline_segment, inline_units, vector_of};
 use crate::ring::copy::copy_bytes;
 use crate::ring::put;
 use crate::{ErrorKind, Post, QpAddress, Remote, Result, Sge};
@@ -73,7 +74,7 @@ impl DcInitiator {
     /// Finds the way to a target that has `key`. This can block for a second.
     ///
     /// The two ends never agree on an MTU, so the target's must be this initiator's: see
-    /// [`DeviceBuilder::mtu`](crate::DeviceBuilder::mtu).
+    /// [`DcInitiatorBuilder::mtu`](crate::DcInitiatorBuilder::mtu).
     pub fn destination(&self, target: &QpAddress, key: u64) -> Result<DcDestination> {
         let (device, request) = (self.queue.device(), self.queue.path_request(target)?);
         if target.mtu != self.settings.mtu {

@@ -6,10 +6,9 @@ use std::rc::Rc;
 use bellpull_caps::plan::dc::DcPlan;
 use bellpull_driver::card::{Access, DctSpec, Initiator, PathRequest, Service};
 
-use super::{DcInitiator, Limits, Queue, Source};
-use crate::address::is_mtu;
-use crate::device::{Local, Owned, Peer};
-use crate::ring::send::SendRing;
+use super::{DcInitiator, Queue};
+use crate::address::{LARGEST_MTU, check_mtu};
+use crate::device::{Local, Peer};
 use crate::{Cq, Device, ErrorKind, QpAddress, Result, Srq};
 
 /// The receiving end of DC, made by [`Cq::dc_target`]. Any number of initiators that know its
@@ -19,6 +18,27 @@ use crate::{Cq, Device, ErrorKind, QpAddress, Result, Srq};
 /// receive, and a request that breaks the rights fails only its initiator.
 pub struct DcTarget {
     queue: Rc<Queue>,
+}
+
+/// Options for a [`DcTarget`].
+#[derive(Debug)]
+#[must_use]
+pub struct DcTargetBuilder<'a> {
+    cq: &'a Cq,
+    srq: &'a Srq,
+    key: u64,
+    label: u32,
+    mtu: u32,
+}
+
+/// Options for a [`DcInitiator`].
+#[derive(Debug)]
+#[must_use]
+pub struct DcInitiatorBuilder<'a> {
+    cq: &'a Cq,
+    label: u32,
+    mtu: u32,
+    ack_timeout: Option<u8>,
 }
 
 impl Device {
@@ -39,19 +59,11 @@ impl Device {
         self.plan().dc.ok_or_else(|| self.error(ErrorKind::Unsupported, "DC is not planned"))
     }
 
-    /// It has the traffic class and service level that every path has.
-    fn path_to_self(&self, local: &Local) -> PathRequest {
-        self.path_request(local, local.gid.gid, local.lid, local.mac)
-    }
-
     /// The port's address, with no larger an MTU than `mtu`.
-    fn dc_local(&self, mtu: Option<u32>) -> Result<Local> {
+    fn dc_local(&self, mtu: u32) -> Result<Local> {
         let local = self.local(Peer::Unknown)?;
-        match mtu {
-            None => Ok(local),
-            Some(mtu) if is_mtu(mtu) => Ok(Local { mtu: mtu.min(local.mtu), ..local }),
-            Some(mtu) => Err(self.error(ErrorKind::InvalidInput, format_args!("{mtu} is no MTU"))),
-        }
+        check_mtu(mtu).map_err(|error| error.context(self))?;
+        Ok(Local { mtu: mtu.min(local.mtu), ..local })
     }
 }
 
@@ -73,41 +85,35 @@ fn is_refusal(error: &crate::Error) -> bool {
 }
 
 impl Cq {
-    /// Makes a DC target whose receives come from `srq` and complete here, with `label` on their
-    /// completions. It answers only the initiators that present `key`, which travels in the clear.
-    pub fn dc_target(&self, srq: &Srq, key: u64, label: u32) -> Result<DcTarget> {
-        self.dc_target_at(srq, key, label, None)
+    /// Starts making a DC target whose receives come from `srq` and complete here. It answers only
+    /// the initiators that present `key`, which travels in the clear.
+    pub fn dc_target<'a>(&'a self, srq: &'a Srq, key: u64) -> DcTargetBuilder<'a> {
+        DcTargetBuilder { cq: self, srq, key, label: 0, mtu: LARGEST_MTU }
     }
 
-    /// Makes a DC initiator that completes here, with `label` on its completions.
-    pub fn dc_initiator(&self, label: u32) -> Result<DcInitiator> {
-        self.dc_initiator_at(label, None, None)
+    /// Starts making a DC initiator that completes here.
+    pub fn dc_initiator(&self) -> DcInitiatorBuilder<'_> {
+        DcInitiatorBuilder { cq: self, label: 0, mtu: LARGEST_MTU, ack_timeout: None }
     }
 }
 
-/// For `bellpull`, and no part of the API.
-#[doc(hidden)]
-impl Cq {
-    /// Whether one more send ring, if `sends`, and `srq` fit.
-    pub fn has_room(&self, srq: Option<&Srq>, sends: bool) -> bool {
-        let blocks = if sends { self.0.owned.device.plan().send_blocks } else { 0 };
-        self.0.check_room(blocks as usize, srq.map(|srq| &srq.0)).is_ok()
+impl DcTargetBuilder<'_> {
+    /// A number of the caller's, which its completions carry: 0 by default.
+    pub fn label(self, label: u32) -> Self {
+        Self { label, ..self }
     }
 
-    /// As `dc_target`, with no larger an MTU than `mtu`.
-    pub fn dc_target_at(
-        &self,
-        srq: &Srq,
-        key: u64,
-        label: u32,
-        mtu: Option<u32>,
-    ) -> Result<DcTarget> {
-        let (cq, srq) = (&self.0, &srq.0);
+    /// Lowers its MTU to 256, 512, 1024, 2048 or 4096. Its initiators must have the same.
+    pub fn mtu(self, bytes: u32) -> Self {
+        Self { mtu: bytes, ..self }
+    }
+
+    /// Makes it. Where there is no DC, the error's kind is `Unsupported`, and it says why.
+    pub fn build(self) -> Result<DcTarget> {
+        let Self { cq: Cq(cq), srq: Srq(srq), key, label, mtu } = self;
         let device = &cq.owned.device;
         let (dc, local) = (device.dc_plan()?, device.dc_local(mtu)?);
-        if srq.owned.device.id() != device.id() {
-            return Err(device.error(ErrorKind::InvalidInput, "the SRQ belongs to another device"));
-        }
+        device.check_owns(&srq.owned, "SRQ")?;
         cq.check_room(0, Some(srq))?;
         let PathRequest { traffic_class, service_level, .. } = device.path_to_self(&local);
         let object = with_fallback(dc, dc.scatter_receives, |scatter_to_cqe| {
@@ -133,33 +139,32 @@ impl Cq {
                 scatter_to_cqe,
             })
         })?;
-        let queue = Rc::new(Queue {
-            send: SendRing::none(cq.page.register.clone()),
-            recv: &raw const srq.ring,
-            label,
-            limits: Limits { inline: 0, sges: 0, message: 0 },
-            local,
-            owned: Owned::new(device, object),
-            source: Source::Shared(srq.clone()),
-            cq: cq.clone(),
-        });
-        cq.add(&queue);
-        Ok(DcTarget { queue })
+        Ok(DcTarget { queue: Queue::of_target(cq, srq, object, local, label) })
+    }
+}
+
+impl DcInitiatorBuilder<'_> {
+    /// A number of the caller's, which its completions carry: 0 by default.
+    pub fn label(self, label: u32) -> Self {
+        Self { label, ..self }
     }
 
-    /// As `dc_initiator`, with another wait for acknowledgements than the plan's.
-    pub fn dc_initiator_with(&self, label: u32, ack_timeout: Option<u8>) -> Result<DcInitiator> {
-        self.dc_initiator_at(label, ack_timeout, None)
+    /// Lowers its MTU to 256, 512, 1024, 2048 or 4096. Its targets must have the same.
+    pub fn mtu(self, bytes: u32) -> Self {
+        Self { mtu: bytes, ..self }
     }
 
-    /// As `dc_initiator_with`, with no larger an MTU than `mtu`.
-    pub fn dc_initiator_at(
-        &self,
-        label: u32,
-        ack_timeout: Option<u8>,
-        mtu: Option<u32>,
-    ) -> Result<DcInitiator> {
-        let device = &self.0.owned.device;
+    /// Another wait for acknowledgements than the plan's. For `bellpull`, and no part of the API.
+    #[doc(hidden)]
+    pub fn ack_timeout(self, ack_timeout: Option<u8>) -> Self {
+        Self { ack_timeout, ..self }
+    }
+
+    /// Makes it, ready to post. Where there is no DC, the error's kind is `Unsupported`, and it
+    /// says why.
+    pub fn build(self) -> Result<DcInitiator> {
+        let Self { cq: Cq(cq), label, mtu, ack_timeout } = self;
+        let device = &cq.owned.device;
         let (plan, dc, local) = (device.plan(), device.dc_plan()?, device.dc_local(mtu)?);
         let settings = Initiator {
             mtu: local.mtu,
@@ -170,7 +175,7 @@ impl Cq {
             rnr_retries: plan.rnr_retries,
         };
         let queue = with_fallback(dc, dc.scatter_results, |scatter| {
-            let queue = Queue::create_with(&self.0, Service::Dci, None, local, label, scatter)?;
+            let queue = Queue::create_with(cq, Service::Dci, None, local, label, scatter)?;
             device.card().activate_dci(queue.owned.object, &settings)?;
             queue.send.open();
             Ok(queue)

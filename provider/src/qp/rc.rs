@@ -11,7 +11,8 @@ use bellpull_driver::format::{AtomicSeg, RaddrSeg};
 use super::Queue;
 use crate::{Post, Remote, Result, Sge};
 
-/// One end of a reliable connection, made by [`Cq::rc_qp`](crate::Cq::rc_qp).
+/// One end of a reliable connection, made by [`Cq::rc_qp`](crate::Cq::rc_qp). Its receives are
+/// posted to an [`Srq`](crate::Srq).
 ///
 /// Every post fails with `WouldBlock`, and does nothing, when the send ring is full: poll the CQ
 /// and try again. A peer may do whatever the keys that it holds allow.
@@ -34,7 +35,7 @@ pub(super) fn raddr(remote: Remote) -> RaddrSeg {
 }
 
 impl RcQp {
-    /// Sends up to [`Device::max_inline`](crate::Device::max_inline) bytes, which are copied
+    /// Sends up to [`max_inline`](Self::max_inline) bytes, which are copied
     /// into the request.
     #[inline(always)]
     pub fn send_inline(&mut self, data: &[u8], post: Post) -> Result<()> {
@@ -59,7 +60,7 @@ impl RcQp {
         unsafe { self.queue.post_list(post.opcode(SEND, SEND_IMM), (), sges, post) }
     }
 
-    /// Writes up to [`Device::max_inline`](crate::Device::max_inline) bytes, which are copied
+    /// Writes up to [`max_inline`](Self::max_inline) bytes, which are copied
     /// into the request, to the peer's memory.
     #[inline]
     pub fn write_inline(&mut self, data: &[u8], to: Remote, post: Post) -> Result<()> {
@@ -155,6 +156,11 @@ impl RcQp {
     /// The free 64-byte blocks in the send ring.
     pub fn free(&self) -> usize {
         self.queue.send.free()
+    }
+
+    /// The most bytes in an inline send or write.
+    pub fn max_inline(&self) -> usize {
+        self.queue.limits.inline
     }
 
     /// Stops the queue pair for good. Every outstanding request completes as flushed.

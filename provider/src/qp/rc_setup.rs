@@ -34,7 +34,7 @@ impl<'a> RcQpBuilder<'a> {
         Self { srq: Some(srq), ..self }
     }
 
-    /// A number of the caller's, which its completions carry.
+    /// A number of the caller's, which its completions carry: 0 by default.
     pub fn label(self, label: u32) -> Self {
         Self { label, ..self }
     }
@@ -59,9 +59,7 @@ impl<'a> RcQpBuilder<'a> {
     pub fn build(self) -> Result<RcQp> {
         let device = &self.cq.0.owned.device;
         let srq = self.srq.map(|srq| &srq.0);
-        if srq.is_some_and(|srq| srq.owned.device.id() != device.id()) {
-            return Err(device.error(ErrorKind::InvalidInput, "the SRQ belongs to another device"));
-        }
+        srq.iter().try_for_each(|srq| device.check_owns(&srq.owned, "SRQ"))?;
         // Rights are given and taken by keys, so the queue pair itself allows everything.
         let remote_atomic = device.plan().atomics;
         let access =
@@ -75,13 +73,6 @@ impl<'a> RcQpBuilder<'a> {
         )?;
         let psn = self.psn.unwrap_or_else(|| RandomState::new().hash_one(()) as u32);
         Ok(RcQp { queue, psn: psn % NUMBER_LIMIT })
-    }
-
-    /// Whether the CQ has the entries for it.
-    #[doc(hidden)]
-    pub fn fits(&self) -> bool {
-        let blocks = self.cq.0.owned.device.plan().send_blocks;
-        self.cq.0.check_room(blocks as usize, self.srq.map(|srq| &srq.0)).is_ok()
     }
 }
 
@@ -98,13 +89,15 @@ impl RcQp {
         let path = self.queue.device().resolve_path(&self.path_request(peer)?)?;
         self.connect_by(peer, path, None)
     }
+}
 
-    #[doc(hidden)]
+/// For `bellpull`, and no part of the API.
+#[doc(hidden)]
+impl RcQp {
     pub fn path_request(&self, peer: &QpAddress) -> Result<PathRequest> {
         self.queue.path_request(peer)
     }
 
-    #[doc(hidden)]
     pub fn connect_by(
         &mut self,
         peer: &QpAddress,
@@ -138,8 +131,6 @@ impl RcQp {
 
 impl Queue {
     pub(super) fn path_request(&self, peer: &QpAddress) -> Result<PathRequest> {
-        peer.check()?;
-        self.local.check(peer).map_err(|error| error.context(self.device()))?;
-        Ok(self.device().path_request(&self.local, peer.gid, peer.lid, peer.mac))
+        self.device().path_to(&self.local, peer)
     }
 }

@@ -8,15 +8,16 @@ use bellpull_driver::format::wqe_opcode::{SEND, SEND_IMM};
 use bellpull_driver::format::wqe_size::BB;
 use bellpull_driver::format::{DatagramSeg, InlineSeg, wqe_data};
 
-use super::{Queue, inline_segment, inline_units, vector_of};
+use super::Queue;
+use super::request::{inline_segment, inline_units, vector_of};
 use crate::address::NUMBER_LIMIT;
 use crate::device::Peer;
 use crate::ring::copy::copy_bytes;
 use crate::ring::put;
 use crate::{Cq, Error, ErrorKind, Post, QpAddress, Result, Sge};
 
-/// A queue pair for datagrams of up to one MTU, which may be lost, repeated or reordered. It has
-/// a receive ring of its own.
+/// A queue pair for datagrams of up to one MTU, which may be lost, repeated or reordered. It is
+/// made by [`Cq::ud_qp`], and has a receive ring of its own.
 ///
 /// Posts fail with `WouldBlock` when their ring is full, and those that name memory have the
 /// contract of [`RcQp`](crate::RcQp).
@@ -26,11 +27,11 @@ pub struct UdQp {
 
 /// Where a datagram goes. It is plain data, and holds nothing on the card.
 #[derive(Clone, Copy, Debug)]
-pub struct Destination(DatagramSeg);
+pub struct UdDestination(DatagramSeg);
 
 /// For `bellpull`, and no part of the API.
 #[doc(hidden)]
-impl Destination {
+impl UdDestination {
     pub fn new(path: &Path, qpn: u32, qkey: u32) -> Self {
         let segment = DatagramSeg { qkey: qkey.into(), ..vector_of(path) };
         Self(segment).with_qpn(qpn)
@@ -43,18 +44,35 @@ impl Destination {
     }
 }
 
+/// Options for a [`UdQp`].
+#[derive(Debug)]
+#[must_use]
+pub struct UdQpBuilder<'a> {
+    cq: &'a Cq,
+    qkey: u32,
+    label: u32,
+}
+
 impl Cq {
-    /// Makes a UD queue pair that completes here, with `label` on its completions. It accepts the
-    /// datagrams that carry `qkey`, whose top bit is for root alone.
-    pub fn ud_qp(&self, qkey: u32, label: u32) -> Result<UdQp> {
-        let device = &self.0.owned.device;
-        let queue = Queue::create(
-            &self.0,
-            Service::Ud { qkey },
-            None,
-            device.local(Peer::Unknown)?,
-            label,
-        )?;
+    /// Starts making a UD queue pair that completes here. It accepts the datagrams that carry
+    /// `qkey`, whose top bit is for root alone.
+    pub fn ud_qp(&self, qkey: u32) -> UdQpBuilder<'_> {
+        UdQpBuilder { cq: self, qkey, label: 0 }
+    }
+}
+
+impl UdQpBuilder<'_> {
+    /// A number of the caller's, which its completions carry: 0 by default.
+    pub fn label(self, label: u32) -> Self {
+        Self { label, ..self }
+    }
+
+    /// Makes it, ready to post.
+    pub fn build(self) -> Result<UdQp> {
+        let Self { cq: Cq(cq), qkey, label } = self;
+        let device = &cq.owned.device;
+        let local = device.local(Peer::Unknown)?;
+        let queue = Queue::create(cq, Service::Ud { qkey }, None, local, label)?;
         device.card().activate_ud(queue.owned.object)?;
         queue.send.open();
         Ok(UdQp { queue })
@@ -71,15 +89,14 @@ impl UdQp {
     }
 
     /// Finds the way to a peer whose queue pair has `qkey`. This can block for a second.
-    pub fn destination(&self, peer: &QpAddress, qkey: u32) -> Result<Destination> {
+    pub fn destination(&self, peer: &QpAddress, qkey: u32) -> Result<UdDestination> {
         let path = self.queue.device().resolve_path(&self.queue.path_request(peer)?)?;
-        Ok(Destination::new(&path, peer.qpn, qkey))
+        Ok(UdDestination::new(&path, peer.qpn, qkey))
     }
 
-    /// Sends bytes that are copied into the request: at most 32 fewer than
-    /// [`Device::max_inline`](crate::Device::max_inline).
+    /// Sends up to [`max_inline`](Self::max_inline) bytes, which are copied into the request.
     #[inline]
-    pub fn send_inline(&mut self, data: &[u8], to: &Destination, post: Post) -> Result<()> {
+    pub fn send_inline(&mut self, data: &[u8], to: &UdDestination, post: Post) -> Result<()> {
         self.queue.post_inline(post.opcode(SEND, SEND_IMM), to.0, [data], post)
     }
 
@@ -88,7 +105,7 @@ impl UdQp {
     /// # Safety
     /// See [`RcQp`](crate::RcQp).
     #[inline]
-    pub unsafe fn send(&mut self, sges: &[Sge], to: &Destination, post: Post) -> Result<()> {
+    pub unsafe fn send(&mut self, sges: &[Sge], to: &UdDestination, post: Post) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.queue.post_list(post.opcode(SEND, SEND_IMM), to.0, sges, post) }
     }
@@ -114,6 +131,16 @@ impl UdQp {
         self.queue.send.ring();
     }
 
+    /// The free 64-byte blocks in the send ring.
+    pub fn free(&self) -> usize {
+        self.queue.send.free()
+    }
+
+    /// The most bytes in an inline datagram.
+    pub fn max_inline(&self) -> usize {
+        self.queue.limits.inline
+    }
+
     /// Stops the queue pair for good. Every outstanding request completes as flushed.
     pub fn fail(&mut self) -> Result<()> {
         self.queue.fail()
@@ -132,20 +159,12 @@ impl UdQp {
     /// The bytes of `send_small`'s header and data together.
     pub const SMALL: usize = BB - size_of::<InlineSeg>();
 
-    pub fn free(&self) -> usize {
-        self.queue.send.free()
-    }
-
-    pub fn max_inline(&self) -> usize {
-        self.queue.limits.inline
-    }
-
     /// Sends the parts as one inline datagram.
     #[inline]
     pub fn send_parts<const N: usize>(
         &mut self,
         parts: [&[u8]; N],
-        to: &Destination,
+        to: &UdDestination,
         post: Post,
     ) -> Result<()> {
         self.queue.post_inline(SEND, to.0, parts, post)
@@ -158,7 +177,7 @@ impl UdQp {
         &mut self,
         header: H,
         data: &[u8],
-        to: &Destination,
+        to: &UdDestination,
         post: Post,
         then: impl FnOnce(),
     ) -> bool {

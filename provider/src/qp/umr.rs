@@ -53,7 +53,7 @@ impl RcQp {
         access: Access,
         mut post: Post,
     ) -> Result<Remote> {
-        self.check_key(key)?;
+        self.queue.device().check_owns(&key.owned, "key")?;
         let plan = self.queue.device().plan();
         let count = sges.iter().map(|sge| sge.len.div_ceil(MAX_ENTRY)).sum::<usize>();
         if count > plan.indirect_entries as usize {
@@ -108,7 +108,7 @@ impl RcQp {
 
     /// Invalidates a bound key. Once this request has completed, the key opens nothing.
     pub fn invalidate(&mut self, key: &IndirectKey, post: Post) -> Result<()> {
-        self.check_key(key)?;
+        self.queue.device().check_owns(&key.owned, "key")?;
         let control = UmrCtrlSeg {
             flags: umr_flags::INLINE,
             mkey_mask: umr_mask::FREE.into(),
@@ -122,14 +122,6 @@ impl RcQp {
             })
         }?;
         self.queue.send.fence_next();
-        Ok(())
-    }
-
-    fn check_key(&self, key: &IndirectKey) -> Result<()> {
-        let device = self.queue.device();
-        if key.owned.device.id() != device.id() {
-            return Err(device.error(ErrorKind::InvalidInput, "the key belongs to another device"));
-        }
         Ok(())
     }
 }

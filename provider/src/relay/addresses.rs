@@ -1,4 +1,4 @@
-//! The address handles of one UD queue pair. A [`Destination`](crate::Destination) is plain data
+//! The address handles of one UD queue pair. A [`UdDestination`](crate::UdDestination) is plain data
 //! and holds none, so each is made at the first send along its path and kept while that is in use.
 
 use std::collections::BTreeMap;

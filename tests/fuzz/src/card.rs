@@ -42,10 +42,11 @@ fn run_traffic(
     let mut responder = theirs.rc_qp().srq(&srq).psn(0).build().unwrap();
     rc.connect(&responder.address()).unwrap();
     responder.connect(&rc.address()).unwrap();
-    let (mut ud, mut listener) = (ours.ud_qp(KEY, 0).unwrap(), theirs.ud_qp(KEY, 0).unwrap());
+    let (mut ud, mut listener) =
+        (ours.ud_qp(KEY).build().unwrap(), theirs.ud_qp(KEY).build().unwrap());
     let to_listener = ud.destination(&listener.address(), KEY).unwrap();
     let (mut dci, dct) =
-        (ours.dc_initiator(0).unwrap(), theirs.dc_target(&srq, KEY.into(), 0).unwrap());
+        (ours.dc_initiator().build().unwrap(), theirs.dc_target(&srq, KEY.into()).build().unwrap());
     let to_target = dci.destination(&dct.address(), KEY.into()).unwrap();
 
     let (all, word) = ([source.sge(..).unwrap()], source.sge(..8).unwrap());

@@ -117,7 +117,8 @@ impl Bench {
 
     unsafe fn dc(&mut self) -> Result<()> {
         let mut srq = self.device.srq()?;
-        let (dct, mut dci) = (self.cq.dc_target(&srq, DC_KEY, 0)?, self.cq.dc_initiator(0)?);
+        let (dct, mut dci) =
+            (self.cq.dc_target(&srq, DC_KEY).build()?, self.cq.dc_initiator().build()?);
         let to = &dci.destination(&dct.address(), DC_KEY)?;
         let Self { pieces, word, inbox, target, .. } = *self;
         // SAFETY: the caller's promise.
@@ -143,7 +144,7 @@ impl Bench {
     }
 
     unsafe fn ud(&mut self) -> Result<()> {
-        let mut qp = self.cq.ud_qp(QKEY, 0)?;
+        let mut qp = self.cq.ud_qp(QKEY).build()?;
         let destination = qp.destination(&qp.address(), QKEY)?;
         // SAFETY: the caller's promise.
         unsafe {

@@ -12,7 +12,7 @@ fn dc_runs_and_recovers_or_is_refused_for_want_of_devx() {
         let mut ends = [End::new(a, 1), End::new(b, 2)];
         let [a, b] = &mut ends;
         if is_connect_ib() {
-            let refusal = a.cq.dc_initiator(0).unwrap_err();
+            let refusal = a.cq.dc_initiator().build().unwrap_err();
             assert_eq!((refusal.kind(), a.device.dc_version()), (ErrorKind::Unsupported, None));
             return assert_says(refusal, &["DevX"]);
         }

@@ -130,11 +130,12 @@ impl End {
     }
 
     pub fn dc_target(&self) -> DcTarget {
-        self.cq.dc_target(&self.srq, DC_KEY, 0).unwrap()
+        self.cq.dc_target(&self.srq, DC_KEY).build().unwrap()
     }
 
     pub fn aim_at(&mut self, target: &QpAddress, key: u64) {
-        let initiator = self.dc.take().map_or_else(|| self.cq.dc_initiator(0).unwrap(), |dc| dc.0);
+        let initiator =
+            self.dc.take().map_or_else(|| self.cq.dc_initiator().build().unwrap(), |dc| dc.0);
         let destination = initiator.destination(target, key).unwrap();
         self.dc = Some((initiator, destination));
     }
@@ -221,7 +222,8 @@ pub fn send_datagram([from, to]: &[Device; 2]) {
     const QKEY: u32 = 0x1234_5678;
     let memory = to.alloc(1024, Access::LOCAL).unwrap();
     let (mut sends, mut receives) = (from.cq().unwrap(), to.cq().unwrap());
-    let (mut sender, mut receiver) = (sends.ud_qp(1, 0).unwrap(), receives.ud_qp(QKEY, 0).unwrap());
+    let (mut sender, mut receiver) =
+        (sends.ud_qp(1).build().unwrap(), receives.ud_qp(QKEY).build().unwrap());
     // SAFETY: the region outlives the queues, and is reached only by copies.
     unsafe { receiver.post_recv(&[memory.sge(..).unwrap()], 7) }.unwrap();
     for (qkey, text) in [(QKEY + 1, b"wrong"), (QKEY, b"right")] {

@@ -228,7 +228,7 @@ fn address_handles_are_given_back_when_the_card_runs_out_on_roce() {
     let device = Device::builder().send_depth(16).open(SOFT).unwrap();
     let memory = device.alloc(SLOT, Access::LOCAL).unwrap();
     let mut cq = device.cq().unwrap();
-    let mut qp = cq.ud_qp(7, 0).unwrap();
+    let mut qp = cq.ud_qp(7).build().unwrap();
     let paths = [(); 100].map(|()| qp.destination(&qp.address(), 7).unwrap());
     for (nth, to) in (0..).zip(&paths) {
         // SAFETY: the region outlives the queues, and is reached only by copies.

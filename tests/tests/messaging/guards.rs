@@ -187,7 +187,7 @@ fn packets_of_an_earlier_connection_and_a_flood_of_junk_reach_no_one_and_cost_no
     let (target, qkey) =
         (QpAddress::from_bytes(&bytes[25..64]).unwrap(), *bytes[64..].first_chunk().unwrap());
     let mut cq = device.cq().unwrap();
-    let mut qp = cq.ud_qp(1, 0).unwrap();
+    let mut qp = cq.ud_qp(1).build().unwrap();
     let to = qp.destination(&target, u32::from_le_bytes(qkey)).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let junk = (0..3000).map(|n| {

@@ -1,6 +1,6 @@
 //! A peer that is made of a raw UD queue pair, and abuses the frames that stand in for a card.
 
-use bellpull::raw::{Cq, Destination, Device, Post, QpAddress, UdQp};
+use bellpull::raw::{Cq, Device, Post, QpAddress, UdDestination, UdQp};
 use bellpull::{Access, Buffer, Endpoint, ErrorKind, Match, State, Transport};
 use bellpull_tests::bench::Card;
 use proptest::prelude::*;
@@ -21,7 +21,7 @@ const MORE: u32 = 1;
 struct Stranger {
     qp: UdQp,
     cq: Cq,
-    to: Destination,
+    to: UdDestination,
     cookie: [u8; 8],
     sequence: u32,
     _device: Device,
@@ -33,7 +33,7 @@ impl Stranger {
         let (device, card) =
             setup.bench.open(&setup.profile, &Device::builder().recv_depth(2)).unwrap();
         let cq = device.cq().unwrap();
-        let qp = cq.ud_qp(0, 0).unwrap();
+        let qp = cq.ud_qp(0).build().unwrap();
         let (answer, listener) =
             call(pair, &greeting_for(3, 1 << 20, 512, &qp.address().to_bytes()));
         let (rest, tail) = answer.split_at(answer.len() - TAIL);

@@ -1,14 +1,15 @@
 //! UD.
 
-use bellpull::raw::{Destination, Device, Post, UdQp};
+use bellpull::raw::{Device, Post, UdDestination, UdQp};
 use bellpull::{ErrorKind, Result};
 
 use crate::rig::{End, Span, assert_invalid, every_pair, fill_ring, ids, pair, pair_with};
 
 const QKEY: u32 = 0x1234;
 
-pub fn ud_pair(a: &End, b: &End) -> (UdQp, UdQp, Destination) {
-    let (ours, theirs) = (a.cq.ud_qp(1, 11).unwrap(), b.cq.ud_qp(QKEY, 12).unwrap());
+pub fn ud_pair(a: &End, b: &End) -> (UdQp, UdQp, UdDestination) {
+    let (ours, theirs) =
+        (a.cq.ud_qp(1).label(11).build().unwrap(), b.cq.ud_qp(QKEY).label(12).build().unwrap());
     let to = ours.destination(&theirs.address(), QKEY).unwrap();
     (ours, theirs, to)
 }
@@ -18,7 +19,7 @@ pub fn recv(end: &End, qp: &mut UdQp, spans: &[Span], id: u64) -> Result<()> {
     unsafe { qp.post_recv(&end.sges(spans), id) }
 }
 
-fn send(end: &End, qp: &mut UdQp, spans: &[Span], to: &Destination) -> Result<()> {
+fn send(end: &End, qp: &mut UdQp, spans: &[Span], to: &UdDestination) -> Result<()> {
     // SAFETY: as in `recv`.
     unsafe { qp.send(&end.sges(spans), to, Post::signalled(1)) }
 }

@@ -39,8 +39,8 @@ impl DerefMut for Node {
 impl Node {
     pub fn new(bench: &Bench, profile: &Profile, settings: &DeviceBuilder) -> Self {
         let end = End::new(bench, profile, settings);
-        let dct = end.cq.dc_target(&end.srq, KEY, TARGET).unwrap();
-        Self { dci: end.cq.dc_initiator(INITIATOR).unwrap(), dct, end }
+        let dct = end.cq.dc_target(&end.srq, KEY).label(TARGET).build().unwrap();
+        Self { dci: end.cq.dc_initiator().label(INITIATOR).build().unwrap(), dct, end }
     }
 
     pub fn way_to(&self, other: &Self) -> DcDestination {
@@ -297,7 +297,7 @@ fn every_mtu_carries_long_messages_and_unequal_ends_are_refused() {
 
         let whole = std::mem::replace(
             &mut large.dci,
-            large.end.cq.dc_initiator_at(0, None, Some(mtu)).unwrap(),
+            large.end.cq.dc_initiator().mtu(mtu).build().unwrap(),
         );
         let (to, bytes) = (large.way_to(&small), large.fill((0, 9000), mtu as usize));
         large.write(&[(0, 9000)], small.at(1), &to, Post::unsignalled(0)).unwrap();
@@ -365,7 +365,8 @@ fn thousands_of_initiators_share_one_target_and_leave_nothing_there() {
     let settings = Device::builder().send_depth(16).cq_depth(1 << 16);
     let [mut a, b] = nodes_of(&roce(&[]), &settings);
     let (to, old) = (a.way_to(&b), a.sge((0, 8)));
-    let mut all: Vec<_> = (0..MANY).map(|n| a.cq.dc_initiator(n as u32).unwrap()).collect();
+    let mut all: Vec<_> =
+        (0..MANY).map(|n| a.cq.dc_initiator().label(n as u32).build().unwrap()).collect();
     for dci in &mut all {
         // SAFETY: see `End`.
         unsafe { dci.fetch_add(old, b.at(0), 1, &to, Post::signalled(0)) }.unwrap();
@@ -401,7 +402,8 @@ fn the_traffic_class_and_service_level_reach_requests_and_answers() {
             settings.open_function(model.function()).unwrap()
         });
         let (mut cq, theirs, srq) = (a.cq().unwrap(), b.cq().unwrap(), b.srq().unwrap());
-        let (mut dci, dct) = (cq.dc_initiator(0).unwrap(), theirs.dc_target(&srq, KEY, 0).unwrap());
+        let (mut dci, dct) =
+            (cq.dc_initiator().build().unwrap(), theirs.dc_target(&srq, KEY).build().unwrap());
         let to = dci.destination(&dct.address(), KEY).unwrap();
         dci.write_inline(&[], Remote { address: 0, key: 0 }, &to, Post::signalled(0)).unwrap();
         while a.drive() | b.drive() {}

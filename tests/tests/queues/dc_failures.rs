@@ -104,7 +104,7 @@ fn a_shorter_wait_for_acknowledgements_finds_a_dead_peer_sooner() {
     drop(b);
     let took = [None, Some(10)].map(|ack_timeout| {
         let (mut dci, start) =
-            (a.cq.dc_initiator_with(0, ack_timeout).unwrap(), bench.fabric.now());
+            (a.cq.dc_initiator().ack_timeout(ack_timeout).build().unwrap(), bench.fabric.now());
         dci.write_inline(&[], nowhere, &to, Post::signalled(1)).unwrap();
         assert_eq!(kinds(&[a.next()]), [Some(ErrorKind::Unreachable)]);
         bench.fabric.now() - start
@@ -214,8 +214,8 @@ fn a_card_without_dc_says_so() {
     assert_eq!(end.device.dc_version(), None);
     let refusals = [
         end.device.check_dc().unwrap_err(),
-        end.cq.dc_initiator(0).unwrap_err(),
-        end.cq.dc_target(&end.srq, KEY, 0).unwrap_err(),
+        end.cq.dc_initiator().build().unwrap_err(),
+        end.cq.dc_target(&end.srq, KEY).build().unwrap_err(),
     ];
     for refusal in refusals {
         assert_eq!(refusal.kind(), ErrorKind::Unsupported);
@@ -233,8 +233,8 @@ fn a_refused_end_is_tried_again_plainly_and_then_reported_with_its_command() {
         end.card.model.inject(format!("refuse={command}").parse().unwrap());
         let before = end.card.model.statistics().commands_refused;
         let refusal = match command {
-            "CREATE_DCT" => end.cq.dc_target(&end.srq, KEY, 0).unwrap_err(),
-            _ => end.cq.dc_initiator(0).unwrap_err(),
+            "CREATE_DCT" => end.cq.dc_target(&end.srq, KEY).build().unwrap_err(),
+            _ => end.cq.dc_initiator().build().unwrap_err(),
         };
         assert_says(
             &refusal,
@@ -268,8 +268,8 @@ fn a_completion_queue_takes_no_more_ends_than_it_has_room_for() {
     let [a] = nodes_of(&roce(&[]), &settings);
     let other = a.device.srq().unwrap();
     assert!(a.cq.has_room(Some(&a.srq), true) && !a.cq.has_room(Some(&other), true));
-    let _last = a.cq.dc_initiator(0).unwrap();
+    let _last = a.cq.dc_initiator().build().unwrap();
     assert!(a.cq.has_room(Some(&a.srq), false) && !a.cq.has_room(None, true));
-    assert_eq!(a.cq.dc_initiator(0).unwrap_err().kind(), ErrorKind::Exhausted);
-    assert_eq!(a.cq.dc_target(&other, KEY, 0).unwrap_err().kind(), ErrorKind::Exhausted);
+    assert_eq!(a.cq.dc_initiator().build().unwrap_err().kind(), ErrorKind::Exhausted);
+    assert_eq!(a.cq.dc_target(&other, KEY).build().unwrap_err().kind(), ErrorKind::Exhausted);
 }

@@ -112,8 +112,11 @@ fn open_with_quirk(rule: &str) -> Result<Device> {
 fn a_users_quirk_file_shapes_the_queues_that_the_provider_makes() {
     let device = open_with_quirk("avoid = ['dc', 'ud']\nlimit = { send_depth = 32 }").unwrap();
     let cq = device.cq().unwrap();
-    assert_says(&cq.dc_initiator(0).unwrap_err(), "no DC: it stalls (quirk ours, from ticket 7)");
-    assert_says(&cq.ud_qp(1, 0).unwrap_err(), "no UD: it stalls");
+    assert_says(
+        &cq.dc_initiator().build().unwrap_err(),
+        "no DC: it stalls (quirk ours, from ticket 7)",
+    );
+    assert_says(&cq.ud_qp(1).build().unwrap_err(), "no UD: it stalls");
     let mut qp = cq.rc_qp().build().unwrap();
     qp.connect(&qp.address()).unwrap();
     assert_eq!((qp.free(), device.dc_version()), (32, None));

@@ -1,7 +1,6 @@
 //! Posting to a send ring whose requests are [relayed](crate::relay).
 
 use bellpull_driver::format::wqe_size::{BB, DS};
-use bellpull_driver::format::{CtrlSeg, wqe_ctrl};
 
 use super::SendRing;
 use crate::relay::SendRelay;
@@ -67,11 +66,8 @@ impl SendRing {
 
     /// The opcode of the outstanding request at `counter`, and the counter of the next.
     pub fn request_at(&self, counter: u16) -> Option<(u8, u16)> {
-        let request = self.entries.wrapping_add(usize::from(counter & self.mask) * BB);
-        // SAFETY: the block is inside the ring, which only we write.
-        let control = unsafe { request.cast::<CtrlSeg>().read() };
-        let blocks = ((control.qpn_ds.get() & wqe_ctrl::DS_MASK) as usize).div_ceil(BB / DS);
+        let (control, blocks) = self.control_at(counter);
         let opcode = control.opmod_idx_opcode.get() as u8;
-        (counter != self.head.get()).then_some((opcode, counter.wrapping_add(blocks as u16)))
+        (counter != self.head.get()).then_some((opcode, counter.wrapping_add(blocks)))
     }
 }

@@ -2,8 +2,8 @@
 
 use bellpull::raw::internal::plan::Transport;
 use bellpull::raw::{
-    Cq, DcDestination, DcInitiator, DcTarget, Destination, Post, QpAddress, RcQp, Remote, Sge, Srq,
-    UdQp,
+    Cq, DcDestination, DcInitiator, DcTarget, Post, QpAddress, RcQp, Remote, Sge, Srq,
+    UdDestination, UdQp,
 };
 use bellpull_driver::error::Error;
 
@@ -20,7 +20,7 @@ pub enum Queue {
     Rc(RcQp),
     Initiator(DcInitiator, Option<[DcDestination; 2]>),
     Target(DcTarget),
-    Ud(UdQp, Option<[Destination; 2]>),
+    Ud(UdQp, Option<[UdDestination; 2]>),
     Gone,
 }
 
@@ -43,10 +43,12 @@ impl Queue {
             (Transport::Rc, _, None) => Self::Rc(cq.rc_qp().build()?),
             (Transport::Rc, _, Some(srq)) => Self::Rc(cq.rc_qp().srq(srq).build()?),
             (Transport::Dc, Role::Responder, Some(srq)) => {
-                Self::Target(cq.dc_target_at(srq, DC_KEY, 0, shape.mtu)?)
+                Self::Target(cq.dc_target(srq, DC_KEY).mtu(shape.mtu.unwrap_or(4096)).build()?)
             }
-            (Transport::Dc, ..) => Self::Initiator(cq.dc_initiator_at(0, None, shape.mtu)?, None),
-            (Transport::Ud, ..) => Self::Ud(cq.ud_qp(QKEY, 0)?, None),
+            (Transport::Dc, ..) => {
+                Self::Initiator(cq.dc_initiator().mtu(shape.mtu.unwrap_or(4096)).build()?, None)
+            }
+            (Transport::Ud, ..) => Self::Ud(cq.ud_qp(QKEY).build()?, None),
         })
     }
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use bellpull::raw::internal::plan::Transport;
 use bellpull::raw::{
-    Access, Completion, Cq, DcDestination, DcInitiator, DcTarget, Destination, Device, Post,
-    QpAddress, RcQp, Region, Remote, Srq, UdQp,
+    Access, Completion, Cq, DcDestination, DcInitiator, DcTarget, Device, Post, QpAddress, RcQp,
+    Region, Remote, Srq, UdDestination, UdQp,
 };
 use bellpull_driver::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ pub struct Contact {
 enum Queue {
     Rc(RcQp),
     Dc(DcInitiator, DcTarget, Option<DcDestination>),
-    Ud(UdQp, Option<Destination>),
+    Ud(UdQp, Option<UdDestination>),
 }
 
 /// The fields are dropped in this order, so the memory outlives the queues that use it.
@@ -70,7 +70,7 @@ impl End {
         let inbox = device.alloc(ROOM, Access::LOCAL.remote_read().remote_write())?;
         let cq = device.cq()?;
         let (queue, srq) = match transport {
-            Transport::Ud => (Queue::Ud(cq.ud_qp(QKEY, 0)?, None), None),
+            Transport::Ud => (Queue::Ud(cq.ud_qp(QKEY).build()?, None), None),
             Transport::Rc => {
                 let srq = device.srq()?;
                 let qp = near.into_iter().fold(cq.rc_qp().srq(&srq), |qp, host| qp.near(host));
@@ -79,8 +79,8 @@ impl End {
             Transport::Dc => {
                 // DC agrees on no MTU by itself.
                 let srq = device.srq()?;
-                let target = cq.dc_target_at(&srq, DC_KEY, 0, Some(mtu))?;
-                (Queue::Dc(cq.dc_initiator_at(0, None, Some(mtu))?, target, None), Some(srq))
+                let target = cq.dc_target(&srq, DC_KEY).mtu(mtu).build()?;
+                (Queue::Dc(cq.dc_initiator().mtu(mtu).build()?, target, None), Some(srq))
             }
         };
         let device = device.clone();
