@@ -113,9 +113,9 @@ impl Device {
         if flaws.0 == 0 {
             return self.complete(cqn, sound);
         }
-        let is_error = matches!(sound.opcode, cqe_opcode::REQ_ERR | cqe_opcode::RESP_ERR);
+
         let is_send = sound.opcode == cqe_opcode::REQ;
-        let is_receive = !is_error && !is_send;
+        let is_receive = !sound.is_error() && !is_send;
         if is_send && flaws.has(Flaw::LostSendCompletion)
             || is_receive && flaws.has(Flaw::LostRecvCompletion)
             || sound.syndrome == cqe_syndrome::WR_FLUSH_ERR && flaws.has(Flaw::LostFlush)

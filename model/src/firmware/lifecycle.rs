@@ -2,11 +2,8 @@
 
 use bellpull_driver::format::*;
 
-use super::{Command, Firmware, Outcome, check, require};
+use super::{Command, Firmware, MELLANOX_OUI, MELLANOX_PCI_VENDOR, Outcome, check, require};
 use crate::device::Device;
-
-const MELLANOX_OUI: u32 = 0x02c9;
-const MELLANOX_PCI_VENDOR: u32 = 0x15b3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {

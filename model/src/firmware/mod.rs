@@ -27,6 +27,9 @@ use capabilities::Capabilities;
 use lifecycle::Phase;
 use pages::Pages;
 
+pub(crate) const MELLANOX_OUI: u32 = 0x02c9;
+pub(crate) const MELLANOX_PCI_VENDOR: u32 = 0x15b3;
+
 /// A command being run. Its output starts as zeros.
 pub(crate) struct Command<'a> {
     pub opcode: u16,
@@ -47,6 +50,14 @@ impl<'a> Command<'a> {
             input,
             output,
         }
+    }
+
+    pub fn check_lengths(&self, layouts: &format::Command) -> Outcome {
+        let whole = self.input.len() >= layouts.input.bytes();
+        require(whole, cmd_status::BAD_INP_LEN_ERR, "the input is shorter than its layout")?;
+        // A query may ask for less than all, but a new object's number must fit.
+        let least = layouts.output.bytes().min(format::mbox_out::BYTES);
+        require(self.output.len() >= least, cmd_status::BAD_OUTP_LEN_ERR, "the output is too short")
     }
 }
 
@@ -99,7 +110,7 @@ impl Firmware {
     }
 }
 
-type Handler = fn(&mut Device, &mut Command<'_>) -> Outcome;
+pub(crate) type Handler = fn(&mut Device, &mut Command<'_>) -> Outcome;
 
 /// The handler of a command that the core knows, and the earliest phase in which it runs.
 fn handler(opcode: u16) -> Option<(Phase, Handler)> {
@@ -184,11 +195,7 @@ impl Device {
         }
         let Some((_, run)) = known else { return stock::execute(self, command) };
         if let Some(layouts) = format::Command::find(command.opcode) {
-            let whole = command.input.len() >= layouts.input.bytes();
-            require(whole, BAD_INP_LEN_ERR, "the input is shorter than its layout")?;
-            // A query may ask for less than all, but a new object's number must fit.
-            let least = layouts.output.bytes().min(format::mbox_out::BYTES);
-            require(command.output.len() >= least, BAD_OUTP_LEN_ERR, "the output is too short")?;
+            command.check_lengths(layouts)?;
         }
         legacy_srq::check_issi(self, command.opcode)?;
         self.check_pages(command.opcode)?;

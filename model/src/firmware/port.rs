@@ -52,6 +52,8 @@ pub(super) fn set_mac(bytes: &mut [u8], high: Field, low: Field, [a, b, rest @ .
 }
 
 impl Port {
+    pub const SUBNET_TIMEOUT: u32 = 18;
+
     pub fn new(link_layer: LinkLayer, station: Station, pkeys: Vec<u16>) -> Self {
         use nic_vport_context::*;
         let mut vport = [0; BYTES];
@@ -87,6 +89,14 @@ impl Port {
 
     pub fn is_up(&self) -> bool {
         self.cable && self.admin_up
+    }
+
+    /// The logical and the physical state, as PortInfo gives them.
+    pub fn states(&self) -> (u32, u32) {
+        match self.is_up() {
+            true => (ib_port_state::ACTIVE, smp_value::PHYS_STATE_LINK_UP),
+            false => (ib_port_state::DOWN, smp_value::PHYS_STATE_POLLING),
+        }
     }
 
     pub fn roce_enabled(&self) -> bool {
@@ -253,12 +263,13 @@ impl Port {
 
 impl Device {
     pub(crate) fn pkey_table_len(&self) -> u32 {
-        const SMALLEST: u32 = 128;
-        if self.port.is_ethernet() {
-            1
-        } else {
-            SMALLEST << self.cap(cmd_hca_cap::PKEY_TABLE_SIZE).min(5)
-        }
+        let log = self.cap(cmd_hca_cap::PKEY_TABLE_SIZE).min(port_table::MAX_LOG_PKEY_TABLE);
+        if self.port.is_ethernet() { 1 } else { port_table::MIN_PKEY_TABLE_SIZE << log }
+    }
+
+    pub(crate) fn gid_table_len(&self) -> u32 {
+        let log = self.cap(cmd_hca_cap::GID_TABLE_SIZE).min(port_table::MAX_LOG_GID_TABLE);
+        port_table::MIN_GID_TABLE_SIZE << log
     }
 
     /// Changes the port, and tells the driver if the link came or went.

@@ -4,16 +4,12 @@ use std::net::Ipv6Addr;
 
 use bellpull_driver::format::*;
 
-use super::port::{MAX_MTU, RoceAddress, get_mac, set_mac};
+use super::port::{MAX_MTU, Port, RoceAddress, get_mac, set_mac};
 use super::{Command, Handler, Outcome, Refusal, check, require};
 use crate::device::Device;
 use crate::stock;
 use crate::wire::route::Framing;
 
-/// PortInfo's encodings, from the kernel's `ib_verbs.h`: the logical state, then the physical.
-const PORT_ACTIVE: [u32; 2] = [4, 5];
-const PORT_POLLING: [u32; 2] = [1, 2];
-const SUBNET_TIMEOUT: u32 = 18;
 const MIN_MTU: u32 = 68;
 
 pub(super) fn handler(opcode: u16) -> Option<Handler> {
@@ -145,7 +141,7 @@ fn query_hca(device: &mut Device, command: &mut Command<'_>) -> Outcome {
     use hca_vport_context::*;
     own_infiniband_port(device, command)?;
     let out = query_hca_vport_context_out::HCA_VPORT_CONTEXT.of_mut(command.output);
-    let [state, physical] = if device.port.is_up() { PORT_ACTIVE } else { PORT_POLLING };
+    let (state, physical) = device.port.states();
     PORT_STATE.set(out, state);
     VPORT_STATE.set(out, state);
     PORT_PHYSICAL_STATE.set(out, physical);
@@ -158,7 +154,7 @@ fn query_hca(device: &mut Device, command: &mut Command<'_>) -> Outcome {
         SM_LID.set(out, device.port.station.lid());
         CAP_MASK1.set(out, device.stock.services);
         CAP_MASK1_FIELD_SELECT.set(out, stock::SERVICES);
-        hca_vport_context::SUBNET_TIMEOUT.set(out, self::SUBNET_TIMEOUT);
+        SUBNET_TIMEOUT.set(out, Port::SUBNET_TIMEOUT);
     }
     Ok(())
 }
@@ -173,10 +169,9 @@ fn indices(index: Field, command: &Command<'_>, len: u32) -> Outcome<std::ops::R
 }
 
 fn query_gid(device: &mut Device, command: &mut Command<'_>) -> Outcome {
-    const SMALLEST_TABLE: u32 = 8;
     own_infiniband_port(device, command)?;
-    let len = SMALLEST_TABLE << device.cap(cmd_hca_cap::GID_TABLE_SIZE).min(4);
-    let wanted = indices(query_hca_vport_gid_in::GID_INDEX, command, len)?;
+
+    let wanted = indices(query_hca_vport_gid_in::GID_INDEX, command, device.gid_table_len())?;
     query_hca_vport_gid_out::GIDS_NUM.set(command.output, wanted.len() as u32);
     for (place, index) in wanted.enumerate() {
         // An unused slot has the subnet prefix and no GUID.

@@ -37,7 +37,7 @@ pub(crate) struct Completion<'a> {
 }
 
 impl Completion<'_> {
-    fn is_error(&self) -> bool {
+    pub fn is_error(&self) -> bool {
         matches!(self.opcode, cqe_opcode::REQ_ERR | cqe_opcode::RESP_ERR)
     }
 

@@ -1,5 +1,7 @@
 //! The PCI configuration space of a served card. Names are those of Linux's `pci_regs.h`.
 
+use crate::firmware::MELLANOX_PCI_VENDOR;
+
 /// The size of a PCI Express function's configuration space.
 pub(super) const LEN: usize = 4096;
 
@@ -14,7 +16,6 @@ const BASE_ADDRESS_1: usize = 0x14;
 const SUBSYSTEM_VENDOR_ID: usize = 0x2c;
 const CAPABILITY_LIST: usize = 0x34;
 
-const MELLANOX: u32 = 0x15b3;
 const CLASS_ETHERNET: u32 = 0x0200;
 const CLASS_INFINIBAND: u32 = 0x0207;
 const COMMAND_MEMORY: u32 = 0x002;
@@ -65,7 +66,7 @@ impl ConfigSpace {
         let capability = |id: u32, next: usize| id | (next as u32) << 8;
         // Offset, width in bytes, value, writable bits.
         let registers = [
-            (VENDOR_ID, 2, MELLANOX, 0),
+            (VENDOR_ID, 2, MELLANOX_PCI_VENDOR, 0),
             (DEVICE_ID, 2, part_id.into(), 0),
             (COMMAND, 2, 0, COMMAND_MEMORY | COMMAND_MASTER | COMMAND_INTX_DISABLE),
             (STATUS, 2, STATUS_CAP_LIST, 0),
@@ -73,7 +74,7 @@ impl ConfigSpace {
             (CACHE_LINE_SIZE, 1, 0, !0),
             (BASE_ADDRESS_0, 4, BASE_ADDRESS_64_PREFETCH, !(bar_len - 1)),
             (BASE_ADDRESS_1, 4, 0, !0),
-            (SUBSYSTEM_VENDOR_ID, 2, MELLANOX, 0),
+            (SUBSYSTEM_VENDOR_ID, 2, MELLANOX_PCI_VENDOR, 0),
             (CAPABILITY_LIST, 1, EXP as u32, 0),
             (EXP, 2, capability(CAP_ID_EXP, MSIX), 0),
             (EXP_FLAGS, 2, EXP_VERSION_2_ENDPOINT, 0),

@@ -5,10 +5,9 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::registers::{ONE_LANE, description};
 use crate::device::Device;
-use crate::firmware::{Command, Outcome, Refusal, check, require};
+use crate::firmware::port::Port;
+use crate::firmware::{Command, MELLANOX_OUI, Outcome, Refusal, check, require};
 
-const MELLANOX_OUI: u32 = 0x02c9;
-const SUBNET_TIMEOUT: u32 = 18;
 /// The bits of the port's capability mask that its host sets.
 pub(crate) const SERVICES: u32 =
     smp_value::PORT_SM | smp_value::PORT_CM_SUP | smp_value::PORT_DEVICE_MGMT_SUP;
@@ -58,7 +57,7 @@ fn attribute(device: &Device, id: u16, modifier: u32, data: &mut [u8; 64]) -> Re
         smp_attribute::GUID_INFO if modifier == 0 => {
             data[..8].copy_from_slice(&device.port.station.guid().to_be_bytes());
         }
-        smp_attribute::GUID_INFO if modifier < gid_table_len(device) / guids => {}
+        smp_attribute::GUID_INFO if modifier < device.gid_table_len() / guids => {}
         smp_attribute::PKEY_TABLE if modifier < device.pkey_table_len() / keys => {
             for (index, key) in (modifier * keys..).zip(data.as_chunks_mut().0) {
                 *key = device.port.pkey(index).to_be_bytes();
@@ -70,11 +69,6 @@ fn attribute(device: &Device, id: u16, modifier: u32, data: &mut [u8; 64]) -> Re
         _ => return Err(mad_status::UNSUPPORTED_METHOD_ATTRIB),
     }
     Ok(())
-}
-
-fn gid_table_len(device: &Device) -> u32 {
-    let log = device.cap(cmd_hca_cap::GID_TABLE_SIZE).min(port_table::MAX_LOG_GID_TABLE);
-    port_table::MIN_GID_TABLE_SIZE << log
 }
 
 fn node_info(device: &Device, data: &mut [u8]) {
@@ -100,11 +94,7 @@ fn node_info(device: &Device, data: &mut [u8]) {
 /// No subnet manager runs. The port looks as one on this very node would leave it.
 fn port_info(device: &Device, data: &mut [u8]) {
     use smp_port_info::*;
-    let (state, physical) = if device.port.is_up() {
-        (ib_port_state::ACTIVE, smp_value::PHYS_STATE_LINK_UP)
-    } else {
-        (ib_port_state::DOWN, smp_value::PHYS_STATE_POLLING)
-    };
+    let (state, physical) = device.port.states();
     let lid = device.port.station.lid().into();
     GID_PREFIX.set(data, (device.port.infiniband_gid().to_bits() >> 64) as u64);
     for (field, value) in [
@@ -119,8 +109,8 @@ fn port_info(device: &Device, data: &mut [u8]) {
         (NEIGHBOR_MTU, smp_value::MTU_4096),
         (MTU_CAP, smp_value::MTU_4096),
         (VL_CAP, ONE_LANE),
-        (GUID_CAP, gid_table_len(device)),
-        (smp_port_info::SUBNET_TIMEOUT, self::SUBNET_TIMEOUT),
+        (GUID_CAP, device.gid_table_len()),
+        (SUBNET_TIMEOUT, Port::SUBNET_TIMEOUT),
     ] {
         field.set(data, value);
     }

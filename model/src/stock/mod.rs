@@ -21,11 +21,11 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use bellpull_driver::format::{self, cmd_status, mbox_out, opcode};
+use bellpull_driver::format::{self, cmd_status, opcode};
 
 use crate::device::Device;
 use crate::firmware::objects::Kind;
-use crate::firmware::{Command, Outcome, Refusal, require};
+use crate::firmware::{Command, Handler, Outcome, Refusal, require};
 pub(crate) use management::SERVICES;
 pub(crate) use registers::access_register;
 pub(crate) use send::doorbell;
@@ -48,8 +48,6 @@ pub(crate) struct Stock {
     /// The management services that the host has announced, in the port's capability mask.
     pub services: u32,
 }
-
-type Handler = fn(&mut Device, &mut Command<'_>) -> Outcome;
 
 fn handler(opcode: u16) -> Option<Handler> {
     use opcode::*;
@@ -97,13 +95,9 @@ fn handler(opcode: u16) -> Option<Handler> {
 
 /// Runs a command that the core does not know.
 pub(crate) fn execute(device: &mut Device, command: &mut Command<'_>) -> Outcome {
-    use cmd_status::*;
     let known = handler(command.opcode).zip(format::Command::find(command.opcode));
-    let (run, layouts) = known.ok_or(Refusal::new(BAD_OP_ERR, "unknown command"))?;
-    let whole = command.input.len() >= layouts.input.bytes();
-    require(whole, BAD_INP_LEN_ERR, "the input is shorter than its layout")?;
-    let least = layouts.output.bytes().min(mbox_out::BYTES);
-    require(command.output.len() >= least, BAD_OUTP_LEN_ERR, "the output is too short")?;
+    let (run, layouts) = known.ok_or(Refusal::new(cmd_status::BAD_OP_ERR, "unknown command"))?;
+    command.check_lengths(layouts)?;
     run(device, command)
 }
 

@@ -15,7 +15,8 @@ use crate::firmware::objects::Kind;
 use crate::queues::buffer::Buffer;
 use crate::queues::cq::Completion;
 use crate::queues::send::SendRing;
-use crate::wire::packet::{DcHeader, Header, Operation, Psn, Transport, Verdict};
+use crate::wire::Psn;
+use crate::wire::packet::{DcHeader, Header, Operation, Transport, Verdict};
 use crate::wire::route::Route;
 
 /// How long a connection outlives its last packet, and a closed session's number its end, in

@@ -11,7 +11,8 @@ use crate::queues::cq::Completion;
 use crate::queues::keys::{Access, Right};
 use crate::queues::receive::ReceiveRing;
 use crate::queues::send::SendRing;
-use crate::wire::packet::{DcHeader, Psn, Transport};
+use crate::wire::Psn;
+use crate::wire::packet::{DcHeader, Transport};
 use crate::wire::route::Route;
 
 /// The user index with which a QP asks for the older CQE format, which has none.

@@ -9,7 +9,8 @@ use super::qp::Qp;
 use super::receives::Receive;
 use crate::device::Device;
 use crate::queues::keys::Right;
-use crate::wire::packet::{Header, Operation, Psn, Verdict};
+use crate::wire::Psn;
+use crate::wire::packet::{Header, Operation, Verdict};
 
 #[derive(Clone, Copy)]
 pub(super) enum Fetched {

@@ -9,7 +9,7 @@ use crate::device::Device;
 use crate::queues::Failure;
 use crate::queues::cq::Completion;
 use crate::queues::send::{self, Wqe};
-use crate::wire::packet::Psn;
+use crate::wire::Psn;
 
 /// The most that a CQE can carry.
 const MAX_SCATTER: usize = 64;

@@ -3,46 +3,14 @@
 //! The layouts are those of the kernel's `rxe_hdr.h`, and the opcodes those of `ib_pack.h`.
 //! DC's are not public: it has RC's operations in the manufacturer's range, and a header of our own.
 
+use super::Psn;
+
 /// The largest payload of one packet.
 pub const MAX_PAYLOAD: usize = 4096;
 /// The base transport header's size.
 pub const BTH_LEN: usize = 12;
 /// The largest packet: a full payload behind the longest headers.
 pub const MAX_PACKET: usize = MAX_PAYLOAD + 64;
-
-/// A packet sequence number, which has 24 bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Psn(u32);
-
-impl Psn {
-    const MASK: u32 = 0xff_ffff;
-
-    pub fn new(value: u32) -> Self {
-        Self(value & Self::MASK)
-    }
-
-    pub fn get(self) -> u32 {
-        self.0
-    }
-
-    pub fn plus(self, packets: u32) -> Self {
-        Self::new(self.0.wrapping_add(packets))
-    }
-
-    pub fn previous(self) -> Self {
-        Self::new(self.0.wrapping_sub(1))
-    }
-
-    /// How many packets come from `earlier` up to this one, counting forwards.
-    pub fn since(self, earlier: Self) -> u32 {
-        self.0.wrapping_sub(earlier.0) & Self::MASK
-    }
-
-    /// Whether this lies in the half of the number space that precedes `other`.
-    pub fn is_before(self, other: Self) -> bool {
-        self.since(other) > Self::MASK / 2
-    }
-}
 
 /// The top three bits of an opcode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -373,17 +341,6 @@ impl Reader<'_> {
 mod tests {
     use proptest::prelude::*;
 
-    use super::*;
-
-    #[test]
-    fn sequence_numbers_compare_across_the_wrap() {
-        let last = Psn::new(0xff_ffff);
-        assert_eq!(last.plus(2), Psn::new(1));
-        assert_eq!(last.plus(2).since(last), 2);
-        assert!(last.is_before(last.plus(1)) && !last.plus(1).is_before(last));
-        assert!(!last.is_before(last));
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: prop::test_runner::RngSeed::Fixed(1),
@@ -396,13 +353,7 @@ mod tests {
             flags in prop::sample::select(vec![0u8, 0x10, 0x20, 0xb0, 0x01]),
             rest in prop::collection::vec(any::<u8>(), 0..64),
         ) {
-            let bytes = [&[opcode, flags], &rest[..]].concat();
-            if let Some((header, payload)) = Header::decode(&bytes) {
-                let mut again = [0; MAX_PACKET];
-                let at = header.encode(payload.len(), &mut again);
-                again[at..][..payload.len()].copy_from_slice(payload);
-                prop_assert_eq!(Header::decode(&again[..bytes.len()]), Some((header, payload)));
-            }
+            crate::fuzz::packet(&[&[opcode, flags], &rest[..]].concat());
         }
     }
 }

@@ -24,7 +24,7 @@ use bellpull_model::Fault;
 use crate::outcome::{self, Failure, Result};
 use crate::paste;
 use live::{Probed, Prober};
-use report::{Level, Report};
+use report::{Device, Level, Report};
 
 const STAND_IN: &str = "model:connectx-6-dx";
 const NO_CARD: &str = "No card: the kernel lists no mlx5 device, and the PCI bus has no ConnectX. \
@@ -171,16 +171,15 @@ fn this_host(args: &Args, prober: &Prober) -> Result<Report> {
 
     if args.device.is_none() {
         let unclaimed = kernel::unclaimed();
-        report.findings.extend(unclaimed.iter().map(live::of_unclaimed));
-        let is_a_card = |it: &report::Device| it.mlx5 == Some(true) || it.interface.is_some();
-        if unclaimed.is_empty() && !report.devices.iter().any(is_a_card) {
+        report.findings.extend(unclaimed.iter().map(findings::of_unclaimed));
+
+        if unclaimed.is_empty() && !report.devices.iter().any(Device::is_a_card) {
             report.findings.push(Level::Note.of(NO_CARD));
             report.without_a_card = Some(prober.named(STAND_IN, &[])?.report);
         }
     }
     // The model pins nothing.
-    let is_ours = |it: &&report::Device| it.mlx5 == Some(true) || it.interface.is_some();
-    if report.devices.iter().filter(is_ours).any(|it| !it.label().starts_with("model:")) {
+    if report.devices.iter().any(|it| it.is_a_card() && !it.label().starts_with("model:")) {
         report.findings.extend(report.host.iter().filter_map(findings::of_host));
     }
     gpus::describe(&mut report);

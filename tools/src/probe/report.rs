@@ -92,7 +92,7 @@ pub struct Device {
     pub iommu: Option<&'static str>,
     pub bond: Option<Bond>,
     pub gpudirect: Option<GpuDirect>,
-    /// `devx`, `verbs`, `vfio` or `model`; `null` if it was not opened.
+    /// `devx`, `verbs`, `libibverbs`, `vfio` or `model`; `null` if it was not opened.
     pub interface: Option<&'static str>,
     /// The kinds of doorbell page that could be had.
     pub doorbells: Vec<&'static str>,
@@ -113,6 +113,11 @@ pub struct Device {
 impl Device {
     pub fn named(name: &str) -> Self {
         Self { name: Some(name.into()), ..Self::default() }
+    }
+
+    /// Whether it is an mlx5 device, or another that opened.
+    pub fn is_a_card(&self) -> bool {
+        self.mlx5 == Some(true) || self.interface.is_some()
     }
 
     pub fn label(&self) -> &str {

@@ -49,7 +49,7 @@ pub struct About {
     pub kernel: Option<String>,
     pub link_layer: Option<String>,
     pub mtu: Option<u32>,
-    /// devx, verbs, vfio or model.
+    /// `devx`, `verbs`, `libibverbs`, `vfio` or `model`.
     pub interface: Option<String>,
     /// Whether the card is the model, by whichever interface.
     pub model: bool,
