@@ -5,6 +5,7 @@ pub mod cuda;
 pub mod guest;
 pub mod headers;
 pub mod needs;
+pub mod process;
 pub mod unmapping;
 
 /// The programs in the README and the manual run as tests.

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use bellpull::raw::{Cq, Device, Post, UdDestination, UdQp};
 
+use crate::process::open_descriptors;
+
 /// Long enough for an interrupt in an emulated guest on a busy host.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -16,11 +18,6 @@ pub fn is_readable(descriptors: &[BorrowedFd<'_>], limit: Duration) -> bool {
     let millis = limit.as_micros().div_ceil(1000) as i32;
     // SAFETY: the pointer and the count describe `entries`.
     unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as libc::nfds_t, millis) > 0 }
-}
-
-/// How many descriptors this process has open.
-pub fn open_descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
 /// A completion queue that can be given a completion at will.

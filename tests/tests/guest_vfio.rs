@@ -1,6 +1,7 @@
 //! The VFIO back end, judged by a stock kernel's `vfio-pci` and IOMMU driver.
 //!
-//! Booting is what costs, so the ignored tests share three guests.
+//! Booting is what costs, so the ignored tests share guests. Each runs in those that its module
+//! names.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Output, Stdio};
@@ -13,6 +14,7 @@ use bellpull_driver::error::{ErrorKind, Result};
 use bellpull_driver::pci::{PciCard, Settings};
 use bellpull_driver::vfio;
 use bellpull_tests::guest::{Guest, is_inside};
+use bellpull_tests::process::open_descriptors;
 use bellpull_tests::sleeping;
 
 const FIRST: &str = "0000:01:00.0";
@@ -20,13 +22,13 @@ const SECOND: &str = "0000:02:00.0";
 
 #[test]
 fn roce_cards_in_groups_of_their_own() {
-    Guest::new().iommu().cards(2).ignored_tests("roce::");
+    Guest::new().iommu().cards(2).ignored_tests("roce");
 }
 
 #[test]
 fn infiniband_cards_in_one_group() {
     let guest = Guest::new().iommu().cards(2).profile("connectx-6").option("--one-group");
-    guest.ignored_tests("infiniband::");
+    guest.ignored_tests("infiniband");
 }
 
 #[test]
@@ -88,12 +90,6 @@ mod roce {
 
     #[test]
     #[ignore = "runs in the guest"]
-    fn two_cards_exchange_verified_messages() {
-        perf(&format!("--device vfio:{FIRST} --peer-device vfio:{SECOND}"), &["rc", "dc", "ud"]);
-    }
-
-    #[test]
-    #[ignore = "runs in the guest"]
     fn one_card_with_a_given_address_talks_to_itself() {
         perf(
             &format!("--device vfio:{FIRST},ip=192.0.2.77,mac=02:00:00:00:00:77,mtu=1500"),
@@ -104,7 +100,6 @@ mod roce {
     #[test]
     #[ignore = "runs in the guest"]
     fn commands_raise_msi_x_interrupts_and_closing_leaves_nothing_locked() {
-        let descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
         let locked =
             || succeed(&format!("awk '/VmLck/ {{print $2}}' /proc/{}/status", std::process::id()));
         let interrupts = || -> u64 {
@@ -112,7 +107,7 @@ mod roce {
             let line = table.lines().find(|line| line.contains("vfio-msix[0]")).unwrap();
             line.split_whitespace().skip(1).map_while(|count| count.parse::<u64>().ok()).sum()
         };
-        let before = descriptors();
+        let before = open_descriptors();
         let card = open(FIRST).unwrap();
         assert_eq!(card.port(1).unwrap().state, PortState::Active);
         // Several in turn show that the event queue is armed again after each.
@@ -132,13 +127,13 @@ mod roce {
         );
         assert_ne!(locked(), "0\n");
         drop(card);
-        assert_eq!((locked().as_str(), descriptors()), ("0\n", before));
+        assert_eq!((locked().as_str(), open_descriptors()), ("0\n", before));
     }
 
     #[test]
     #[ignore = "runs in the guest"]
     fn an_armed_queue_wakes_only_those_that_share_its_vector() {
-        let before = sleeping::open_descriptors();
+        let before = open_descriptors();
         let settings = bellpull::raw::Device::builder().send_depth(16).recv_depth(16).cq_depth(128);
         let device = settings.open_card(Box::new(open(FIRST).unwrap())).unwrap();
         sleeping::one_event_for_each_arming(&device);
@@ -148,7 +143,7 @@ mod roce {
         assert_eq!(sleeping::largest_herd(&device, 15), 1);
         assert_eq!(sleeping::largest_herd(&device, 256), 256usize.div_ceil(15));
         drop(device);
-        assert_eq!(sleeping::open_descriptors(), before);
+        assert_eq!(open_descriptors(), before);
     }
 
     #[test]
@@ -224,12 +219,6 @@ mod infiniband {
 
     #[test]
     #[ignore = "runs in the guest"]
-    fn two_cards_exchange_verified_messages() {
-        perf(&format!("--device vfio:{FIRST} --peer-device vfio:{SECOND}"), &["rc", "dc", "ud"]);
-    }
-
-    #[test]
-    #[ignore = "runs in the guest"]
     fn one_card_talks_to_itself() {
         perf(&format!("--device vfio:{FIRST}"), &["rc"]);
     }
@@ -262,5 +251,15 @@ mod infiniband {
         let culprit = format!("not viable: {SECOND} is bound to mlx5_core");
         assert_refused(neighbour, ErrorKind::Refused, &[&culprit]);
         open(SECOND).unwrap();
+    }
+}
+
+mod roce_and_infiniband {
+    use super::*;
+
+    #[test]
+    #[ignore = "runs in the guest"]
+    fn two_cards_exchange_verified_messages() {
+        perf(&format!("--device vfio:{FIRST} --peer-device vfio:{SECOND}"), &["rc", "dc", "ud"]);
     }
 }

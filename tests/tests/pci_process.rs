@@ -7,6 +7,7 @@ use bellpull::raw::Device;
 use bellpull_driver::card::Card;
 use bellpull_driver::pci::{PciCard, Settings};
 use bellpull_model::{Fabric, Model, Profile};
+use bellpull_tests::process::{in_a_child, open_descriptors};
 use bellpull_tests::sleeping::{self, Sleeper};
 
 fn open(model: &Model) -> PciCard {
@@ -15,8 +16,7 @@ fn open(model: &Model) -> PciCard {
 
 /// Descriptors, and mappings of this process.
 fn census() -> (usize, usize) {
-    let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
-    (descriptors, fs::read_to_string("/proc/self/maps").unwrap().lines().count())
+    (open_descriptors(), fs::read_to_string("/proc/self/maps").unwrap().lines().count())
 }
 
 /// F4.
@@ -33,21 +33,6 @@ fn a_thousand_cycles_leave_everything_flat(model: &Model) {
     assert_eq!((model.live_mappings(), model.mappings_abandoned()), (0, 0));
 }
 
-/// Fails unless `check` holds in a forked child.
-fn in_a_child(check: impl FnOnce() -> bool) {
-    // SAFETY: the only other thread is the harness's, which waits for this one and holds no lock.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        let status = i32::from(!check());
-        // SAFETY: the child ends here, without running the harness's code.
-        unsafe { libc::_exit(status) };
-    }
-    let mut status = -1;
-    // SAFETY: the pointer is to a live integer.
-    assert_eq!(unsafe { libc::waitpid(child, &mut status, 0) }, child);
-    assert_eq!(status, 0);
-}
-
 /// M6.
 fn a_forked_child_sends_no_command(model: &Model) {
     let mut card = Some(open(model));
@@ -60,12 +45,12 @@ fn a_forked_child_sends_no_command(model: &Model) {
 }
 
 fn events_leave_descriptors_flat(model: &Model) {
-    let before = sleeping::open_descriptors();
+    let before = open_descriptors();
     for _ in 0..20 {
         let device = Device::builder().open_card(Box::new(open(model))).unwrap();
         sleeping::descriptors_stay_flat(&device, 10);
     }
-    assert_eq!(sleeping::open_descriptors(), before);
+    assert_eq!(open_descriptors(), before);
     assert_eq!((model.statistics().objects_abandoned, model.mappings_abandoned()), (0, 0));
 }
 
@@ -89,4 +74,7 @@ fn a_card_leaks_nothing_and_is_not_disturbed_by_a_fork() {
     a_forked_child_sends_no_command(&model);
     events_leave_descriptors_flat(&model);
     a_forked_child_takes_no_event(&model);
+
+    let is_noticed = std::panic::catch_unwind(|| in_a_child(|| panic!("on purpose"))).is_err();
+    assert!(is_noticed, "a panic in a child would pass for a success");
 }

@@ -6,6 +6,7 @@ use bellpull_driver::card::{Card, CqSpec, Ring};
 use bellpull_driver::kernel;
 use bellpull_driver::memory::Arena;
 use bellpull_provider::{Access, Device, Doorbell, ErrorKind, QpAddress};
+use bellpull_tests::process::{in_a_child, open_descriptors};
 
 use super::support::*;
 
@@ -96,21 +97,6 @@ fn wrong_requests_are_refused_before_they_reach_the_card() {
     assert_says(card.port(9).unwrap_err(), &["no port 9"]);
 }
 
-/// Runs `child` in a forked process, and fails if it gives false.
-pub fn in_a_child(child: impl FnOnce() -> bool) {
-    // SAFETY: the only other thread is the harness's, which holds no lock while it waits.
-    match unsafe { libc::fork() } {
-        // SAFETY: this leaves without running the parent's destructors a second time.
-        0 => unsafe { libc::_exit(i32::from(!child())) },
-        pid => {
-            let mut status = -1;
-            // SAFETY: the pointer is to a live integer.
-            assert_eq!(unsafe { libc::waitpid(pid, &mut status, 0) }, pid);
-            assert_eq!(status, 0);
-        }
-    }
-}
-
 /// M6
 #[test]
 #[ignore = "runs in the guest"]
@@ -133,8 +119,7 @@ pub fn holdings() -> (usize, usize, String) {
     let read = |file| std::fs::read_to_string(file).unwrap();
     let pinned =
         read("/proc/self/status").lines().find(|line| line.starts_with("VmPin")).map(Into::into);
-    let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().count();
-    (descriptors, read("/proc/self/maps").matches("uverbs").count(), pinned.unwrap())
+    (open_descriptors(), read("/proc/self/maps").matches("uverbs").count(), pinned.unwrap())
 }
 
 #[test]

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use bellpull::raw::Access;
 use bellpull::{Context, Endpoint, ErrorKind, State, Transport, Worker};
+use bellpull_tests::process::in_a_child;
 use bellpull_tests::unmapping::{Ends, LEN, Mapping, device};
 
-use super::limits::{in_a_child, set_locked_limit};
+use super::limits::set_locked_limit;
 use super::support::*;
 
 fn connected() -> ([Worker; 2], Endpoint) {

@@ -7,6 +7,7 @@ use bellpull_driver::card::Event;
 use bellpull_provider::{
     Access, Cq, Device, DeviceBuilder, ErrorKind, Operation, Post, RcQp, Region, Srq, UdQp,
 };
+use bellpull_tests::process::in_a_child;
 use bellpull_tests::sleeping;
 
 use super::support::*;
@@ -264,7 +265,7 @@ fn an_armed_queue_of_libibverbs_wakes_its_descriptor_on_roce() {
 fn a_forked_child_leaves_libibverbs_alone_and_a_closed_device_holds_nothing_on_roce() {
     let before = super::limits::holdings();
     let mut ends = Some(connect(both([SOFT; 2])));
-    super::limits::in_a_child(|| {
+    in_a_child(|| {
         let device = ends.take().unwrap()[0].device.clone();
         device.cq().is_err_and(|error| error.to_string().contains("fork"))
     });

@@ -11,7 +11,7 @@ use bellpull_driver::error::{Error, ErrorKind, Result};
 use bellpull_driver::format::{cmd_status, initial_seg, mbox_in, mbox_out};
 use bellpull_driver::memory::Arena;
 use bellpull_driver::pci::{PciCard, PciFunction, Settings};
-use bellpull_model::{Fabric, Model, Observer, Profile};
+use bellpull_model::{Fabric, Model, Observer};
 
 pub const ROCE: &str = "connectx-6-dx";
 pub const INFINIBAND: &str = "connectx-6";
@@ -68,13 +68,9 @@ impl Rig {
 
     /// A model with some capabilities changed.
     pub fn with(profile: &str, capabilities: &[(&str, u64)]) -> Self {
-        let profile = capabilities
-            .iter()
-            .try_fold(Profile::load(profile).unwrap(), |profile, (name, value)| {
-                profile.with(name, *value)
-            });
+        let profile = bellpull_tests::bench::profile(profile, capabilities);
         let bench = Shared::default();
-        let model = Model::builder(profile.unwrap()).wire(Fabric::new()).observer(bench.clone());
+        let model = Model::builder(profile).wire(Fabric::new()).observer(bench.clone());
         Self { model: model.build().unwrap(), bench }
     }
 

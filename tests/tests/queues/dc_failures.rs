@@ -6,7 +6,7 @@ use bellpull::ErrorKind;
 use bellpull::raw::{Completion, Device, Post, Remote};
 use bellpull_tests::bench::{Bench, assert_says, profile, roce};
 
-use crate::dc::{KEY, Node, TARGET, nodes, nodes_of};
+use crate::dc_rig::{KEY, Node, TARGET, nodes, nodes_of};
 use crate::rig::{End, connect, fill_ring, ids};
 
 /// Fails unless `a` can send to `b`.

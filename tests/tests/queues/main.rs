@@ -6,6 +6,7 @@ mod damage;
 mod datagrams;
 mod dc;
 mod dc_failures;
+mod dc_rig;
 mod dma_buf;
 mod doorbells;
 mod events;

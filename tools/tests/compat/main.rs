@@ -55,8 +55,7 @@ fn is_refused(args: &str, words: &str) {
 
 /// A ConnectX-6 Dx with other capabilities, as `--device`.
 fn changed_card(folder: &Path, changes: &[(&str, u64)]) -> String {
-    let sound = bellpull_model::Profile::load("connectx-6-dx").unwrap();
-    let profile = changes.iter().fold(sound, |it, &(name, value)| it.with(name, value).unwrap());
+    let profile = bellpull_tests::bench::roce(changes);
     let path = folder.join("card.toml");
     std::fs::write(&path, profile.to_toml().unwrap()).unwrap();
     format!("--device=model:{}", path.display())
