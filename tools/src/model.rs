@@ -41,8 +41,8 @@ struct Serve {
     /// Record what the first card sends in FILE, and what card N sends in FILE.N
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
-    /// Write every command and work request to FILE, field by field
-    #[arg(long, value_name = "FILE")]
+    /// Write every command and work request to FILE, field by field, for tests/guest/run
+    #[arg(long, value_name = "FILE", hide = true)]
     record: Option<PathBuf>,
     /// Name each command that a card refuses, and why, on standard error
     #[arg(long)]
@@ -133,13 +133,12 @@ fn serve(options: &Serve, json: bool) -> Result<()> {
     stop.thread_block().map_err(failed)?;
     let server = Server::start(cards.collect())?;
     record.as_ref().map_or(Ok(()), Record::start)?;
-    announce(&profiles[0], sockets.zip(server.stations()), json);
+    announce(sockets.zip(server.stations()), json);
     SigSet::wait(&stop).map(drop).map_err(failed)
 }
 
 /// Once this is printed, a client can connect.
 fn announce<'a>(
-    first: &Profile,
     cards: impl Iterator<Item = ((&'a PathBuf, &'a Profile), &'a Station)>,
     json: bool,
 ) {
@@ -157,5 +156,5 @@ fn announce<'a>(
             "lid": station.lid(),
         })
     };
-    print(json!({ "profile": describe(first), "cards": cards.map(card).collect::<Vec<_>>() }))
+    print(json!({ "cards": cards.map(card).collect::<Vec<_>>() }))
 }

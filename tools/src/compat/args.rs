@@ -22,8 +22,8 @@ pub struct Args {
     #[command(subcommand)]
     pub action: Option<Action>,
 
-    /// mlx5_0[:PORT], vfio:0000:3b:00.0, model:PROFILE or model:FILE.toml [default: the first
-    /// card with an active port]
+    /// mlx5_0[:PORT], vfio:0000:3b:00.0, verbs:NAME[:PORT], model:PROFILE or model:FILE.toml
+    /// [default: the first card with an active port]
     #[arg(long, value_name = "D")]
     device: Option<String>,
     /// The port's own IP address, on RoCE; for a model, its address on the wire

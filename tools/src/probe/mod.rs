@@ -41,14 +41,14 @@ pub struct Args {
     command: Option<Command>,
 
     /// Probe only this device: mlx5_0[:PORT], vfio:0000:3b:00.0, verbs:NAME[:PORT], model:PROFILE or model:FILE.toml
-    #[arg(long, value_name = "DEVICE")]
+    #[arg(long, value_name = "D")]
     device: Option<String>,
 
     /// Read pasted output of ibv_devinfo, ibstat or show_gids instead; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["device", "fault", "save", "address"])]
     from: Option<PathBuf>,
 
-    #[arg(long, value_name = "FAULT", help = format!("A fault of the model, repeatable: {}", Fault::USAGE))]
+    #[arg(long, value_name = "F", help = format!("A fault of the model, repeatable: {}", Fault::USAGE))]
     fault: Vec<Fault>,
 
     /// Write the card as a profile, for `--device model:FILE.toml`
@@ -91,7 +91,7 @@ pub struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Shows how two nodes differ
+    /// Show how two nodes differ
     Diff(diff::Args),
 }
 
