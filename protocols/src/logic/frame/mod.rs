@@ -26,8 +26,13 @@
 //!
 //! Shared memory also has those of [`Ipc`], with a token in bytes 4..12.
 
-use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+mod bodies;
+#[cfg(test)]
+mod tests;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+pub use bodies::*;
 
 /// The size of a frame's header.
 pub const HEADER: usize = 12;
@@ -87,70 +92,6 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// A large message, waiting in the sender's memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Offer {
-    pub address: U64,
-    pub len: U64,
-    pub key: U32,
-    /// The sender's name for it, which comes back in the answer.
-    pub token: U32,
-}
-
-impl Offer {
-    /// The address of bytes that are a GPU's, and that only a split can get.
-    pub const WITHHELD: u64 = u64::MAX;
-
-    #[inline]
-    pub fn is_withheld(&self) -> bool {
-        self.address == Self::WITHHELD
-    }
-}
-
-/// What a receive wants of an offer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Pull {
-    pub token: U32,
-    pub len: U64,
-}
-
-/// A place in exposed memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Place {
-    pub region: U64,
-    pub address: U64,
-}
-
-impl Place {
-    /// In a region: it is GPU memory that no card reaches, so on any transport it takes frames.
-    pub const SERVED: u64 = 1 << 63;
-
-    #[inline]
-    pub fn is_served(&self) -> bool {
-        self.region.get() & Self::SERVED != 0
-    }
-}
-
-/// What a get or an atomic asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    /// The first operand is the length.
-    Get,
-    Add,
-    /// The first operand is what is expected, and the second what replaces it.
-    Swap,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Query {
-    pub place: Place,
-    pub operands: [U64; 2],
-}
-
 /// The frames of CUDA IPC, with their kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ipc {
@@ -164,17 +105,6 @@ pub enum Ipc {
     Reach,
     /// What came of that, in one byte.
     Outcome,
-}
-
-/// The bytes that name GPU memory for another process.
-pub const HANDLE: usize = 112;
-
-/// A put or a get whose target does the copy. The operands are the length, and 1 for a put.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Reach {
-    pub query: Query,
-    pub handle: [u8; HANDLE],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -383,86 +313,6 @@ impl<'a> Frame<'a> {
             ADD => query(Verb::Add),
             SWAP => query(Verb::Swap),
             _ => Err("a frame of an unknown kind"),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn bytes(frame: &Frame) -> Vec<u8> {
-        let (header, [first, second]) = frame.encode();
-        [&header, first, second].concat()
-    }
-
-    #[test]
-    fn every_kind_of_frame_survives_the_wire() {
-        let offer =
-            Offer { address: 1.into(), len: (5 << 30).into(), key: 3.into(), token: 4.into() };
-        let active = Envelope::Active { id: u32::MAX, header: &[7; MAX_ACTIVE_HEADER] };
-        for frame in [
-            Frame::Eager(Envelope::Tagged(u64::MAX), b""),
-            Frame::Eager(active, b"data"),
-            Frame::Offer(Envelope::Tagged(9), offer),
-            Frame::Offer(active, offer),
-            Frame::Answer { token: 1, taken: true },
-            Frame::Answer { token: 2, taken: false },
-            Frame::Credit { limit: 1 << 40 },
-            Frame::Ready,
-            Frame::Close { arrived: 77 },
-            Frame::Withdraw { token: 3 },
-            Frame::Pull { token: 4, pull: Pull { token: 5.into(), len: 6.into() } },
-            Frame::Split { token: 4, pull: Pull { token: 5.into(), len: 6.into() } },
-            Frame::Part { token: 6, offer },
-            Frame::Ipc(Ipc::Ask, 7, b"body"),
-            Frame::Ipc(Ipc::Handle, 7, b"body"),
-            Frame::Ipc(Ipc::Refusal, 7, b"body"),
-            Frame::Ipc(Ipc::Reach, 7, b"body"),
-            Frame::Ipc(Ipc::Outcome, 7, b"body"),
-            Frame::Data { token: 7, data: b"data" },
-            Frame::Put(Place { region: 8.into(), address: 9.into() }, b"data"),
-            Frame::Query { token: 1, verb: Verb::Get, query: Query::default() },
-            Frame::Query { token: 2, verb: Verb::Add, query: Query::default() },
-            Frame::Query { token: 3, verb: Verb::Swap, query: Query::default() },
-        ] {
-            assert_eq!(Frame::decode(&bytes(&frame)), Ok(frame));
-        }
-    }
-
-    #[test]
-    fn the_wire_format_is_the_documented_one() {
-        let frame = Frame::Eager(Envelope::Active { id: 0x0102, header: b"h" }, b"d");
-        assert_eq!(bytes(&frame), b"\x02\0\x01\0\x02\x01\0\0\0\0\0\0hd");
-    }
-
-    #[test]
-    fn damage_is_named() {
-        assert_eq!(Frame::decode(&[TAGGED; 11]), Err("a frame shorter than its header"));
-        assert_eq!(Frame::decode(&[0; 12]), Err("a frame of an unknown kind"));
-        assert_eq!(Frame::decode(&header(TAGGED_OFFER, 0, 0)), Err("a damaged offer"));
-        assert_eq!(
-            Frame::decode(&header(ACTIVE, 1, 0)),
-            Err("an active message with an overlong header")
-        );
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn any_bytes_give_an_error_or_a_frame_of_their_length(
-            kind in 0..40u8, extra in 0..300usize, value: u64, shift in 0..64u32, len in 0..320usize,
-        ) {
-            let input = [&header(kind, extra, value >> shift)[..], &vec![1; len]].concat();
-            if let Ok(frame) = Frame::decode(&input) {
-                prop_assert_eq!(bytes(&frame).len(), input.len());
-            }
         }
     }
 }
