@@ -18,6 +18,7 @@ mod address;
 mod buffer;
 mod card;
 mod context;
+mod counters;
 mod endpoint;
 mod exposed;
 #[doc(hidden)]
@@ -32,6 +33,9 @@ mod message;
 mod protocol;
 mod request;
 mod route;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod settings;
 mod transport;
 mod worker;
 
@@ -41,6 +45,7 @@ pub use bellpull_provider as raw;
 pub use bellpull_provider::{Access, Error, ErrorKind, Result};
 pub use buffer::Buffer;
 pub use context::{Context, ContextBuilder};
+pub use counters::Counters;
 pub use endpoint::{Endpoint, State};
 #[cfg(feature = "cuda")]
 pub use exposed::ExposedGpu;

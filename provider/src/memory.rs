@@ -163,6 +163,7 @@ impl Device {
         access: Access,
     ) -> Result<card::Object> {
         let order = self.order_for(access)?;
+        tracing::debug!(device = self.name(), bytes = memory.len(), ?access, "registering");
         // SAFETY: the caller's promise.
         self.with_room(|| unsafe {
             self.card().register_ordered(self.pd(), memory, access.0, order)

@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use crate::needs::{checkout, skip};
 
-const INSIDE: &str = "BELLPULL_IN_GUEST";
+const INSIDE: &str = "BELLPULL_TEST_IN_GUEST";
 
 /// Whether this process runs in a guest that [`Guest`] booted.
 pub fn is_inside() -> bool {

@@ -10,7 +10,7 @@ pub mod unmapping;
 
 /// The programs in the README and the manual run as tests.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/shm-and-tcp.md"), include_str!("../../docs/messaging.md"), include_str!("../../docs/one-sided.md"), include_str!("../../docs/gpu.md"), include_str!("../../docs/memory.md"))]
+#[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/shm-and-tcp.md"), include_str!("../../docs/messaging.md"), include_str!("../../docs/one-sided.md"), include_str!("../../docs/gpu.md"), include_str!("../../docs/memory.md"), include_str!("../../docs/operating.md"))]
 struct Manual;
 
 #[cfg(doctest)]

@@ -47,14 +47,14 @@ fn an_unknown_name_is_bad_usage() {
 #[test]
 fn a_missing_program_is_a_logged_skip_but_fails_in_ci() {
     const NAME: &str = "a_missing_program_is_a_logged_skip_but_fails_in_ci";
-    if std::env::var_os("BELLPULL_INNER_TEST").is_some() {
+    if std::env::var_os("BELLPULL_TEST_IS_INNER").is_some() {
         return assert_eq!(needs::program("no-such-program"), None);
     }
     let folder = tempfile::tempdir().unwrap();
     let log = folder.path().join("skips");
     let run = |ci| -> Output {
         let mut test = Command::new(std::env::current_exe().unwrap());
-        test.args(["--exact", NAME]).env("BELLPULL_INNER_TEST", "1").env("CI", ci);
+        test.args(["--exact", NAME]).env("BELLPULL_TEST_IS_INNER", "1").env("CI", ci);
         test.env("BELLPULL_SKIP_LOG", &log).output().unwrap()
     };
     let (line, skipped) = (format!("skipped {NAME}: no-such-program is not on PATH\n"), run(""));

@@ -61,7 +61,7 @@ fn a_command_gets_its_arguments_and_gives_its_output_and_status() {
     let script = r#"
         printf '[%s]' "$@"
         head -c 3000000 /dev/zero
-        { id -u; pwd; echo "$BELLPULL_WORD"; ls /sys/class/net; ip route show default; } >/dev/stderr
+        { id -u; pwd; echo "$BELLPULL_TEST_WORD"; ls /sys/class/net; ip route show default; } >/dev/stderr
         bellpull model list | grep -c "connectx-6-dx " >"$OUT/kept"
         sleep 1000 &
         exit 42
@@ -71,7 +71,10 @@ fn a_command_gets_its_arguments_and_gives_its_output_and_status() {
     command.extend(awkward.map(OsStr::from_bytes));
 
     let mut runner = Guest::new().cards(0).user().out(&out).timeout(200).command(&command);
-    runner.current_dir(scratch.path()).env("TMPDIR", scratch.path()).env("BELLPULL_WORD", "a 'b");
+    runner
+        .current_dir(scratch.path())
+        .env("TMPDIR", scratch.path())
+        .env("BELLPULL_TEST_WORD", "a 'b");
     let run = runner.output().unwrap();
 
     let complaint = String::from_utf8_lossy(&run.stderr);

@@ -10,6 +10,7 @@ mod probe;
 
 use std::process::ExitCode;
 
+use bellpull::settings::Environment;
 use clap::{Parser, Subcommand};
 
 /// Messages over ConnectX cards, with no kernel on the data path.
@@ -36,6 +37,14 @@ enum Command {
     Model(model::Args),
 }
 
+/// Tells of the `BELLPULL_*` variables that are wrong or unknown, and starts the log.
+fn read_environment() -> outcome::Result<()> {
+    let environment = Environment::read()?;
+    environment.warnings.iter().for_each(|it| outcome::note(format_args!("warning: {it}")));
+    environment.start_log(|line| outcome::note(line));
+    Ok(())
+}
+
 fn main() -> ExitCode {
     let Cli { command, json } = Cli::try_parse().unwrap_or_else(|error| {
         if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") {
@@ -45,6 +54,9 @@ fn main() -> ExitCode {
         }
         error.exit()
     });
+    if let Err(failure) = read_environment() {
+        return failure.report(json);
+    }
     let outcome = match command {
         Command::Perf(args) => perf::run(&args, json),
         Command::Probe(args) => probe::run(&args, json),

@@ -61,9 +61,9 @@ pub fn print(line: impl Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
-/// A line on standard error.
+/// A line on standard error. It is one write, so that the lines of several processes do not mix.
 pub fn note(line: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 /// Text from a user, a peer or a card, with nothing in it that a terminal would obey.

@@ -15,6 +15,7 @@ use bellpull_provider::internal::Block;
 use bellpull_provider::{Device, LocalKey, Sge};
 
 pub(crate) use pool::Pool;
+pub(crate) use storage::Lookup;
 use storage::Storage;
 
 use crate::gpu::GpuView;
@@ -63,6 +64,8 @@ struct View {
     capacity: usize,
     /// The storage's key on the device that used it last.
     key: Option<(usize, LocalKey)>,
+    /// How it came by that key, until someone has counted it.
+    lookup: Option<Lookup>,
     storage: Arc<Storage>,
     /// If it stands for GPU memory, all the rest is empty.
     gpu: Option<GpuView>,
@@ -113,6 +116,7 @@ impl Buffer {
             len: memory.len(),
             capacity: memory.len(),
             key: None,
+            lookup: None,
             storage,
             gpu: None,
         }))
@@ -173,6 +177,7 @@ impl Buffer {
             len: len - at,
             capacity: capacity - at,
             key,
+            lookup: None,
             storage: storage.clone(),
             gpu: None,
         };
@@ -215,8 +220,14 @@ impl Buffer {
         if storage.memory.is_empty() {
             return Ok(());
         }
-        self.0.key = Some((device.id(), storage.key(device)?));
+        let (key, lookup) = storage.key(device)?;
+        (self.0.key, self.0.lookup) = (Some((device.id(), key)), lookup);
         Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn take_lookup(&mut self) -> Option<Lookup> {
+        self.0.lookup.take()
     }
 
     /// Its bytes, with no reference to them: for the time that a card has them.

@@ -10,6 +10,13 @@ use bellpull_provider::{Access, Device, LocalKey};
 use super::Pool;
 use crate::Result;
 
+/// Whether the registration cache had a key for the application's memory.
+#[derive(Clone, Copy)]
+pub enum Lookup {
+    Hit,
+    Miss,
+}
+
 pub struct Storage {
     pub memory: NonNull<[u8]>,
     keys: Mutex<Vec<(usize, CachedKey)>>,
@@ -39,21 +46,23 @@ impl Storage {
         self.is_ours.then(|| unsafe { self.owner.as_ref() }.downcast_ref())?
     }
 
-    /// Its key on `device`, with which it is registered first if need be.
-    pub fn key(&self, device: &Device) -> Result<LocalKey> {
+    /// Its key on `device`, with which it is registered first if need be, and what the cache
+    /// then had.
+    pub fn key(&self, device: &Device) -> Result<(LocalKey, Option<Lookup>)> {
         let mut keys = self.keys.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, key)) = keys.iter().find(|(id, _)| *id == device.id()) {
-            return Ok(key.local());
+            return Ok((key.local(), None));
         }
         // SAFETY: the storage outlives its keys, and the card writes a view only while a request
         // owns it.
-        let key = unsafe {
+        let key: CachedKey = unsafe {
             match self.is_ours {
                 true => device.register(self.memory, Access::LOCAL)?.into(),
                 false => device.register_cached(self.memory)?,
             }
         };
-        Ok(keys.push_mut((device.id(), key)).1.local())
+        let lookup = if key.is_hit() { Lookup::Hit } else { Lookup::Miss };
+        Ok((keys.push_mut((device.id(), key)).1.local(), (!self.is_ours).then_some(lookup)))
     }
 
     /// Gives up its keys, and the owner. If a key of its own could not be destroyed, the memory

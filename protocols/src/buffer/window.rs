@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use bellpull_provider::{Access, Device, MemoryKey};
 
-use super::{Buffer, Storage, View};
+use super::{Buffer, Lookup, Storage, View};
 use crate::Result;
 use crate::gpu::GpuView;
 
@@ -13,7 +13,15 @@ impl View {
     fn nothing() -> Self {
         static EMPTY: LazyLock<Arc<Storage>> = LazyLock::new(|| Buffer::new(0).0.storage);
         let storage = EMPTY.clone();
-        Self { start: NonNull::dangling(), len: 0, capacity: 0, key: None, storage, gpu: None }
+        Self {
+            start: NonNull::dangling(),
+            len: 0,
+            capacity: 0,
+            key: None,
+            lookup: None,
+            storage,
+            gpu: None,
+        }
     }
 }
 
@@ -53,7 +61,15 @@ impl Buffer {
             None => {
                 // SAFETY: the caller's promise.
                 let start = unsafe { start.add(offset) };
-                View { start, len, capacity: len, key, storage: storage.clone(), gpu: None }
+                View {
+                    start,
+                    len,
+                    capacity: len,
+                    key,
+                    lookup: None,
+                    storage: storage.clone(),
+                    gpu: None,
+                }
             }
         };
     }
@@ -69,10 +85,11 @@ impl Buffer {
     /// # Safety
     /// As for [`Device::register`].
     pub(crate) unsafe fn register_exactly(
-        &self,
+        &mut self,
         device: &Device,
         access: Access,
     ) -> Result<MemoryKey> {
+        self.0.lookup = self.gpu().is_none().then_some(Lookup::Miss);
         // SAFETY: the caller's promise.
         unsafe {
             match self.gpu() {

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bellpull_provider::DeviceBuilder;
 use bellpull_provider::internal::CacheSettings;
-use bellpull_provider::{Device, DeviceBuilder};
 
-use super::{Context, Helper, Shared, Simulation};
-use crate::card::Card;
-use crate::logic::credits::MIN_WINDOW;
+use super::Simulation;
+use crate::Transport;
 use crate::logic::secret::Secret;
-use crate::{Error, ErrorKind, Result, Transport, endpoint};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -28,18 +26,22 @@ pub(crate) struct Settings {
     pub secret: Secret,
 }
 
-/// Settings for a [`Context`] and all its workers.
+/// Settings for a [`Context`](crate::Context) and all its workers.
+///
+/// A setting that the program leaves alone comes from its `BELLPULL_*` variable, if that is set
+/// when the context is opened. `docs/operating.md` lists them.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ContextBuilder {
-    device: Option<String>,
-    pub(super) queues: DeviceBuilder,
-    settings: Settings,
-    has_transports: bool,
-    helper: bool,
-    helper_cpu: Option<usize>,
-    cache: CacheSettings,
-    simulation: Option<Simulation>,
+    pub(super) device: Option<String>,
+    pub(crate) queues: DeviceBuilder,
+    pub(super) settings: Settings,
+    chosen: Vec<&'static str>,
+    pub(super) reads_environment: bool,
+    pub(super) helper: bool,
+    pub(super) helper_cpu: Option<usize>,
+    pub(super) cache: CacheSettings,
+    pub(super) simulation: Option<Simulation>,
     #[cfg(feature = "model")]
     pub(super) model: super::model::Options,
 }
@@ -63,7 +65,8 @@ impl Default for ContextBuilder {
                 max_eager: usize::MAX,
                 secret: Secret::default(),
             },
-            has_transports: false,
+            chosen: Vec::new(),
+            reads_environment: true,
             helper: true,
             helper_cpu: None,
             cache: CacheSettings::default(),
@@ -75,13 +78,14 @@ impl Default for ContextBuilder {
 }
 
 impl ContextBuilder {
-    /// The card, named as for [`Context::open`]. By default it is the first with an active port.
-    pub fn device(mut self, name: impl Into<String>) -> Self {
-        self.device = Some(name.into());
-        self
+    /// The card, named as for [`Context::open`](crate::Context::open). By default it is the first
+    /// with an active port.
+    pub fn device(self, name: impl Into<String>) -> Self {
+        self.device_or_first(Some(name.into()))
     }
 
     /// The settings of the port and the queues: address, partition, traffic class, ring sizes.
+    /// They replace all such that were [`set`](Self::set) before.
     pub fn device_settings(mut self, settings: DeviceBuilder) -> Self {
         self.queues = settings;
         self
@@ -93,24 +97,23 @@ impl ContextBuilder {
     /// peers takes RC, and one with more takes DC. UD is the last resort.
     pub fn transports(mut self, transports: impl IntoIterator<Item = Transport>) -> Self {
         let given = Vec::from_iter(transports);
-        self.has_transports = true;
         self.settings.transports =
             Transport::ALL.into_iter().filter(|it| given.contains(it)).collect();
-        self
+        self.chose("transports")
     }
 
     /// How many peers each worker will have, so that the first ones already get the transport
     /// that suits that many. By default it goes by how many it has.
     pub fn expected_peers(mut self, count: usize) -> Self {
         self.settings.expected_peers = count;
-        self
+        self.chose("expected_peers")
     }
 
     /// Allows connections only with contexts that have the same secret, of 16 to 4,096 bytes that
     /// cannot be guessed. Both sides prove it without sending it. Traffic is not encrypted.
     pub fn secret(mut self, secret: impl AsRef<[u8]>) -> Self {
         self.settings.secret = Secret::new(secret.as_ref());
-        self
+        self.chose("secret")
     }
 
     /// How far each peer may run ahead of our receives, which bounds the memory that its messages
@@ -119,40 +122,40 @@ impl ContextBuilder {
     /// is more than a window behind others that no one receives.
     pub fn receive_window(mut self, bytes: usize) -> Self {
         self.settings.receive_window = bytes;
-        self
+        self.chose("receive_window")
     }
 
     /// How many bytes [`Worker::send`](crate::Worker::send) may hold in copies for one endpoint
     /// before it waits: 16 MiB by default. A longer message may go when there is no other.
     pub fn send_backlog(mut self, bytes: usize) -> Self {
         self.settings.send_backlog = bytes;
-        self
+        self.chose("send_backlog")
     }
 
     /// The most endpoints in one worker, counting those not yet accepted and those that have
     /// ended but were not closed: 131,072 by default, and at most 2^24.
     pub fn max_endpoints(mut self, count: usize) -> Self {
         self.settings.max_endpoints = count;
-        self
+        self.chose("max_endpoints")
     }
 
     /// How long a connection may take to open: 10 s by default.
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.settings.connect_timeout = timeout;
-        self
+        self.chose("connect_timeout")
     }
 
     /// How long a close may take to deliver what was sent: 5 s by default.
     pub fn close_timeout(mut self, timeout: Duration) -> Self {
         self.settings.close_timeout = timeout;
-        self
+        self.chose("close_timeout")
     }
 
     /// How long [`Worker::send`](crate::Worker::send) waits for room in a full backlog: 10 s by
     /// default.
     pub fn send_timeout(mut self, timeout: Duration) -> Self {
         self.settings.send_timeout = timeout;
-        self
+        self.chose("send_timeout")
     }
 
     /// Within how long a peer's death is noticed, if a request waits on it or it is
@@ -161,14 +164,14 @@ impl ContextBuilder {
     /// rides out longer outages, and a shorter one makes up for a lost packet sooner.
     pub fn peer_timeout(mut self, timeout: Duration) -> Self {
         self.settings.peer_timeout = timeout;
-        self
+        self.chose("peer_timeout")
     }
 
     /// How long a call that waits goes on polling with nothing to do, before it sleeps: 200 µs by
     /// default. With `Duration::MAX` it never sleeps.
     pub fn spin_time(mut self, time: Duration) -> Self {
         self.settings.spin_time = time;
-        self
+        self.chose("spin_time")
     }
 
     /// Whether the context has its one thread, which sleeps. Without it, each
@@ -177,25 +180,32 @@ impl ContextBuilder {
     /// does not poll seems dead to its UD peers, TCP makes a system call for every message, and the model stands still while no worker polls.
     pub fn helper_thread(mut self, on: bool) -> Self {
         self.helper = on;
-        self
+        self.chose("helper_thread")
     }
 
     /// Pins the helper thread to this processor.
     pub fn helper_cpu(mut self, cpu: usize) -> Self {
         self.helper_cpu = Some(cpu);
-        self
+        self.chose("helper_cpu")
     }
 
     /// The size of the registration cache, or 0 for none: see [`DeviceBuilder::cache_limit`], over
     /// which this goes.
     pub fn cache_limit(mut self, bytes: usize) -> Self {
         self.cache.limit = Some(bytes);
-        self
+        self.chose("cache_limit")
     }
 
     /// Pins the registration cache's thread: see [`DeviceBuilder::monitor_cpu`].
     pub fn monitor_cpu(mut self, cpu: usize) -> Self {
         self.cache.monitor_cpu = Some(cpu);
+        self.chose("monitor_cpu")
+    }
+
+    /// Opens the context as if no `BELLPULL_*` variable were set, good or bad. Only
+    /// `BELLPULL_LIBIBVERBS` still counts, since a process has one libibverbs.
+    pub fn ignore_environment(mut self) -> Self {
+        self.reads_environment = false;
         self
     }
 
@@ -205,47 +215,6 @@ impl ContextBuilder {
     pub fn short_frames(mut self) -> Self {
         self.settings.max_eager = 0;
         self
-    }
-
-    /// Opens the context. If no device was named and no card opens, it goes on without one, as long
-    /// as shared memory or TCP is allowed. [`Worker::route`](crate::Worker::route) then tells why.
-    pub fn open(&self) -> Result<Context> {
-        self.check()?;
-        #[cfg(feature = "model")]
-        if let Some(device) = self.open_model(self.device.as_deref())? {
-            return self.open_on(device);
-        }
-        if let Some(name) = &self.device {
-            return self.open_on(self.queues.open(name)?);
-        }
-        let allowed = &self.settings.transports;
-        let opened = match allowed.iter().filter(|it| it.needs_card()).count() {
-            0 => {
-                Err(Error::new(ErrorKind::Unsupported, "the settings allow no transport of a card"))
-            }
-            count if count == allowed.len() => Ok(self.queues.open_first()?),
-            _ => self.queues.open_first().inspect_err(|error| tracing::info!(%error, "no card")),
-        };
-        opened.iter().try_for_each(|device| device.configure_cache(self.cache))?;
-        self.start(Card::new(opened))
-    }
-
-    /// For bellpull's own tests, which build the model themselves. No part of the API.
-    #[doc(hidden)]
-    pub fn open_on(&self, device: Device) -> Result<Context> {
-        self.check()?;
-        device.configure_cache(self.cache)?;
-        let own = (!self.has_transports).then(|| self.clone().transports(Transport::OF_A_CARD));
-        own.as_ref().unwrap_or(self).start(Card::new(Ok(device)))
-    }
-
-    fn start(&self, device: Card) -> Result<Context> {
-        if self.settings.transports.contains(&Transport::Shm) {
-            crate::transport::stream::allow_barriers();
-        }
-        let shared = Arc::new(Shared::new(device, self.settings.clone(), self.simulation.clone()));
-        let helper = self.helper.then(|| Helper::start(&shared, self.helper_cpu)).transpose()?;
-        Ok(Context { helper: helper.map(Arc::new), shared })
     }
 
     /// Takes the time from `clock` and all randomness from `seed`, with no helper. Calls that wait
@@ -262,22 +231,22 @@ impl ContextBuilder {
         self.helper_thread(false).cache_limit(0)
     }
 
-    fn check(&self) -> Result<()> {
-        let Settings { receive_window, max_endpoints, peer_timeout, .. } = self.settings;
-        let secret = self.settings.secret.bytes().map(<[u8]>::len);
-        let text = if !(MIN_WINDOW..=1 << 40).contains(&(receive_window as u64)) {
-            format!("receive_window is from 32 KiB to 1 TiB, not {receive_window} bytes")
-        } else if !(1..=endpoint::MOST).contains(&max_endpoints) {
-            format!("max_endpoints is from 1 to {}, not {max_endpoints}", endpoint::MOST)
-        } else if self.settings.transports.is_empty() {
-            "the list of transports is empty".into()
-        } else if peer_timeout < Duration::from_millis(100) {
-            format!("peer_timeout is at least 100 ms, not {peer_timeout:?}")
-        } else if let Some(len) = secret.filter(|len| !(16..=4096).contains(len)) {
-            format!("a secret has 16 to 4,096 bytes, not {len}")
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(ErrorKind::InvalidInput, text))
+    /// Notes that the program has set this, so that its variable does not.
+    fn chose(mut self, name: &'static str) -> Self {
+        self.chosen.push(name);
+        self
+    }
+
+    pub(crate) fn has_chosen(&self, name: &str) -> bool {
+        self.chosen.contains(&name) || self.queues.chosen().contains(&name)
+    }
+
+    pub(crate) fn own_transports(&self) -> Option<Vec<Transport>> {
+        self.has_chosen("transports").then(|| self.settings.transports.clone())
+    }
+
+    pub(crate) fn device_or_first(mut self, name: Option<String>) -> Self {
+        self.device = name;
+        self.chose("device")
     }
 }

@@ -4,6 +4,7 @@ mod builder;
 mod helper;
 #[cfg(feature = "model")]
 mod model;
+mod open;
 mod shared;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use bellpull_provider::Device;
 pub use builder::ContextBuilder;
 pub(crate) use builder::Settings;
 pub(crate) use helper::Helper;
+pub(crate) use open::{PEER_TIMEOUTS, SECRETS, WINDOWS};
 use shared::{Embedded, Shared, Simulation};
 
 use crate::mailbox::lock;
@@ -26,11 +28,13 @@ use crate::{Buffer, Result, Worker};
 pub struct Context {
     pub(crate) helper: Option<Arc<Helper>>,
     pub(crate) shared: Arc<Shared>,
+    warnings: Arc<[String]>,
 }
 
 impl Context {
     /// Opens with the default settings: shared memory, TCP, and the first card with an active port,
     /// if there is one: an mlx5 one before any other. It never takes the model.
+    /// [`BELLPULL_*` variables](ContextBuilder) change these defaults.
     pub fn new() -> Result<Self> {
         Self::builder().open()
     }
@@ -44,6 +48,13 @@ impl Context {
     /// Settings to change before opening.
     pub fn builder() -> ContextBuilder {
         ContextBuilder::default()
+    }
+
+    /// What the operator should hear of the environment, though the context opened: a `BELLPULL_*`
+    /// name that this release does not have, or settings for a card when none could be used. The
+    /// library prints nothing, so a program with no `tracing` subscriber should show these.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// Makes a worker, for one thread. It registers about 5 MiB with the card for RC and DC,
@@ -71,7 +82,10 @@ impl Context {
     /// Registers a buffer now, with every buffer that shares its memory, so that no send or
     /// receive has to.
     pub fn register(&self, buffer: &mut Buffer) -> Result<()> {
-        self.device().map_or(Ok(()), |device| buffer.register(device))
+        let registered = self.device().map_or(Ok(()), |device| buffer.register(device));
+        // No request caused this, so none counts it.
+        buffer.take_lookup();
+        registered
     }
 
     /// The number of the queue pair on which the helper answers UD's pings, or 0 with no helper.

@@ -24,6 +24,16 @@ pub fn offer_cost(header: usize) -> u64 {
     OFFER + header as u64
 }
 
+/// The bytes of header and data in that many messages in frames, which came to `cost`.
+pub fn eager_bytes(cost: u64, messages: u64) -> u64 {
+    cost - BOOKKEEPING * messages
+}
+
+/// The bytes of header in an offer of this cost.
+pub fn offer_header(cost: u64) -> u64 {
+    cost - OFFER
+}
+
 /// The sender's side.
 #[derive(Debug, Default)]
 pub struct Allowance {
@@ -31,6 +41,7 @@ pub struct Allowance {
     limit: u64,
     /// The limit while new messages may go straight out, and else 0: one test for the hot path.
     gate: u64,
+    messages: u64,
 }
 
 impl Allowance {
@@ -50,9 +61,20 @@ impl Allowance {
         self.spent + cost <= self.gate
     }
 
+    /// Pays for a message in a frame.
     #[inline(always)]
     pub fn spend(&mut self, cost: u64) {
         self.spent += cost;
+        self.messages += 1;
+    }
+
+    pub fn spend_on_offer(&mut self, cost: u64) {
+        self.spent += cost;
+    }
+
+    /// How many messages have been sent in frames.
+    pub fn messages(&self) -> u64 {
+        self.messages
     }
 
     /// Takes a new limit from the receiver. It counts for new messages once the gate is set again.
@@ -76,11 +98,12 @@ pub struct Window {
     granted: u64,
     /// The most that one message costs on this connection.
     dearest: u64,
+    messages: u64,
 }
 
 impl Window {
     pub fn new(size: u64) -> Self {
-        Self { size, arrived: 0, earned: size, granted: size, dearest: DEAREST }
+        Self { size, arrived: 0, earned: size, granted: size, dearest: DEAREST, messages: 0 }
     }
 
     /// Allows for frames of up to `len` bytes, where they are longer than on a card.
@@ -98,10 +121,23 @@ impl Window {
         self.arrived + self.size != self.earned
     }
 
-    /// Counts a message in. False if the sender had no credit for it.
+    /// How many messages have arrived in frames.
+    pub fn messages(&self) -> u64 {
+        self.messages
+    }
+
+    /// Counts a message in a frame in. False if the sender had no credit for it.
     #[inline]
     #[must_use]
     pub fn arrive(&mut self, cost: u64) -> bool {
+        self.arrive_all(1, cost)
+    }
+
+    /// The same for any number of them. An offer is none.
+    #[inline]
+    #[must_use]
+    pub fn arrive_all(&mut self, messages: u32, cost: u64) -> bool {
+        self.messages += u64::from(messages);
         self.arrived += cost;
         self.arrived <= self.granted
     }

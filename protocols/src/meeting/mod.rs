@@ -77,6 +77,7 @@ impl Meetings {
     pub fn listen(&mut self, parts: &Parts, address: impl ToSocketAddrs) -> Result<Listener> {
         let listener = Listener::bind(&resolve("listen on", address)?)?;
         self.sockets.watch_listener(parts, &listener.socket)?;
+        tracing::info!(address = %listener.local_addr(), "listening");
         self.listeners_made += 1;
         let socket = Arc::downgrade(&listener.socket);
         self.listeners.push(Listening {

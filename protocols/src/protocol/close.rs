@@ -63,6 +63,7 @@ impl Protocol {
         self.withdraw_from_pairing(at);
         let peer = &mut self.peers[at];
         if !peer.is_over() && !peer.farewell.wanted {
+            tracing::debug!(?endpoint, %peer, "closing");
             peer.farewell.wanted = true;
             self.set_deadline(at, now.checked_add(self.settings.close_timeout));
         }
@@ -92,6 +93,7 @@ impl Protocol {
             return None;
         }
         let outcome = peer.failure.clone().map_or(Ok(()), Err);
+        tracing::info!(?endpoint, %peer, counters = %self.counters_at(at), "closed");
         self.settle(at);
         self.peers[at].released = true;
         self.free_if_unused(at);
@@ -148,6 +150,7 @@ impl Protocol {
                 .error(ErrorKind::Closed, "the peer closed it before our last messages arrived");
             peer.failure.get_or_insert(error);
         }
+        tracing::debug!(endpoint = ?peer.endpoint, %peer, "the peer has closed");
         peer.farewell.heard = true;
         self.end(at);
         self.pump(at);

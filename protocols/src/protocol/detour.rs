@@ -52,7 +52,7 @@ impl Protocol {
         else {
             return false;
         };
-        tracing::info!(%peer, %error, "trying another transport");
+        tracing::warn!(endpoint = ?peer.endpoint, %peer, %error, "trying another transport");
         let (endpoint, last_cookie) = (peer.endpoint, peer.cookie);
         let detour = self.detours.entry(endpoint).or_default();
         detour.failures.push((decision.transport.path(), error.clone()));
@@ -61,6 +61,7 @@ impl Protocol {
             self.deadlines.clear(at);
             self.set_deadline(at, own);
         }
+        self.peers[at].tally().counts.fallbacks += 1;
         self.greet_anew(at, Role::Calling);
         (self.peers[at].decision, self.peers[at].reach) = (None, zerocopy::FromZeros::new_zeroed());
         self.redials.push((endpoint, socket));
@@ -71,6 +72,7 @@ impl Protocol {
     /// Takes a connection that has carried nothing back to the start of its greetings.
     pub(super) fn greet_anew(&mut self, at: usize, role: Role) {
         self.forget(at);
+        self.count_link(at);
         let _ = self.peers[at].link.take().map(|link| self.outbox.close(link, false));
         let cookie = self.new_cookie(at);
         self.rename(at, |peer| {

@@ -25,6 +25,7 @@ mod send;
 mod serve;
 mod staged;
 mod streams;
+mod tally;
 mod teardown;
 
 use std::collections::{HashMap, VecDeque};
@@ -52,7 +53,7 @@ use crate::logic::slab::Slab;
 use crate::logic::spares::Spares;
 use crate::mailbox::Tenancy;
 use crate::transport::Outbox;
-use crate::{Buffer, Context, Endpoint, Error, ErrorKind, Result};
+use crate::{Buffer, Context, Counters, Endpoint, Error, ErrorKind, Result};
 
 pub struct Protocol {
     peers: Slab<Peer>,
@@ -90,6 +91,8 @@ pub struct Protocol {
     exposed: Directory,
     /// What ended the card. Nothing new can start.
     breakdown: Option<Error>,
+    /// The counts of the connections that are gone.
+    retired: Counters,
     pub id: WorkerId,
     pub random: Random,
     pub tenancy: Tenancy,
@@ -127,6 +130,7 @@ impl Protocol {
             transfers: staged::Transfers::new(&shared.gpu_keys),
             exposed: Directory::new(&shared.exposed),
             breakdown: None,
+            retired: Counters::default(),
             id,
             outbox: Outbox::new(&shared.device, ack_timeout, shared.qkey, random.split())?,
             random,

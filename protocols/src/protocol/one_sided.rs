@@ -88,7 +88,8 @@ impl Protocol {
         }
         let (remote, place) = order.key.at(order.offset);
         let posted = post_copy(&mut self.peers[at], &mut self.outbox, data, remote, place);
-        posted.map_err(|error| self.fail_unless_blocked(at, error)).is_ok()
+        let posted = posted.map(|()| self.peers[at].count_access(Kind::Put, data.len()));
+        posted.map_err(|error| self.stall_or_fail(at, error)).is_ok()
     }
 
     /// Makes the operation in `slot` this one.
@@ -101,6 +102,7 @@ impl Protocol {
         (op.kind, op.context) = (order.kind, order.context());
         (op.offer.address, op.offer.key) = (remote.address.into(), remote.key.into());
         op.query = Query { place, operands: operands.map(Into::into) };
+        self.peers[op.peer.slot()].count_access(op.kind, op.len);
     }
 
     /// Starts an operation on a buffer, and returns its slot.

@@ -57,7 +57,9 @@ impl Protocol {
 
     /// A new endpoint for a call of ours.
     pub fn add_callee(&mut self, name: Name, deadline: Option<Instant>) -> Result<Endpoint> {
-        self.add_peer(Role::Calling, deadline, |peer| name.give(peer))
+        let endpoint = self.add_peer(Role::Calling, deadline, |peer| name.give(peer))?;
+        tracing::debug!(?endpoint, peer = %self.peers[endpoint.slot()], "connecting");
+        Ok(endpoint)
     }
 
     /// Takes note of another name of a peer that we are calling.
@@ -177,7 +179,7 @@ impl Protocol {
         {
             return;
         }
-        tracing::debug!(%peer, endpoint = ?peer.endpoint, "open");
+        peer.count_opening();
         if peer.phase != Phase::Ended {
             (peer.phase, self.has_news) = (Phase::Open, true);
             if !peer.farewell.wanted {
@@ -189,6 +191,9 @@ impl Protocol {
             self.rename(at, |peer| peer.released = false);
             self.tenancy.mailbox.raise(crate::mailbox::NOTES);
         }
+        let (peer, endpoint) = (&self.peers[at], self.peers[at].endpoint);
+        let route = || self.route(endpoint).map_or_else(|it| it.to_string(), |it| it.to_string());
+        tracing::info!(?endpoint, %peer, route = %route(), "open");
     }
 
     /// What to say when a connection's first packets got no answer.

@@ -99,6 +99,12 @@ impl Links for Peers<'_> {
         if let Some(Link::Ud(link)) = &mut self.peers[at].link { Some(link) } else { None }
     }
 
+    fn resent(&mut self, at: usize, count: u64) {
+        if count > 0 {
+            self.peers[at].tally().counts.retransmits += count;
+        }
+    }
+
     fn timed_out(&mut self, at: usize, is_last: bool) {
         let peer = &mut self.peers[at];
         if is_last && peer.phase == Phase::Open && peer.farewell.sent {

@@ -1,5 +1,5 @@
 //! What a worker knows of one connection. An idle DC or UD peer is this and little else, so it
-//! holds nothing on the heap.
+//! holds nothing on the heap until it has more than small messages to count.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -7,13 +7,14 @@ use std::net::SocketAddr;
 use zerocopy::FromZeros;
 
 use super::Decision;
+use super::tally::Tally;
 use crate::logic::contact::{Reach, WorkerId};
 use crate::logic::credits::{Allowance, Window};
 use crate::logic::frame::Place;
 use crate::logic::lines::Line;
 use crate::logic::slab::NONE;
 use crate::transport::Link;
-use crate::{Endpoint, Error, ErrorKind, Result};
+use crate::{Endpoint, Error, ErrorKind, Result, Transport};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -174,6 +175,9 @@ pub struct Peer {
     /// Zeros until they are known.
     pub worker: WorkerId,
     pub reach: Reach,
+
+    pub opened_on: Option<Transport>,
+    pub tally: Option<Box<Tally>>,
 }
 
 impl Default for Peer {
@@ -213,6 +217,8 @@ impl Default for Peer {
             socket: None,
             worker: WorkerId::default(),
             reach: Reach::new_zeroed(),
+            opened_on: None,
+            tally: None,
         }
     }
 }

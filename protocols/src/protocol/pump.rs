@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::op::Kind;
 use super::peer::{Chore, Peer, Phase};
+use super::tally::Stall;
 use super::{Protocol, Stage};
 use crate::logic::credits::{eager_cost, offer_cost};
 use crate::logic::frame::{Envelope, Frame};
@@ -71,6 +72,13 @@ impl Protocol {
             let error = error.context(&self.peers[at]);
             self.fail(at, error);
         }
+    }
+
+    /// The same, for an operation of the application's.
+    #[inline]
+    pub(super) fn stall_or_fail(&mut self, at: usize, error: Error) {
+        self.peers[at].count_if_blocked(&error);
+        self.fail_unless_blocked(at, error);
     }
 
     /// Whether `progress` has more to do than poll: see [`Self::press_on`] and [`Self::scan`].
@@ -179,13 +187,14 @@ impl Protocol {
         }
         while let Some(&mut slot) = self.backlogs.front(&self.peers[at].backlog) {
             let has_gone = match self.ops.get(slot as usize).map(|op| op.kind) {
-                None => self.peers[at].reads == 0,
-                Some(Kind::Message) => self.post_message(at, slot)?,
-                Some(_) => self.post_access(at, slot)?,
+                None => Ok(self.peers[at].reads == 0),
+                Some(Kind::Message) => self.post_message(at, slot),
+                Some(_) => self.post_access(at, slot),
             };
-            if !has_gone {
+            if !has_gone.inspect_err(|error| self.peers[at].count_if_blocked(error))? {
                 break;
             }
+            self.peers[at].end_stall();
             self.backlogs.pop(&mut self.peers[at].backlog);
         }
         let peer = &self.peers[at];
@@ -231,6 +240,7 @@ impl Protocol {
         let is_eager = op.len <= peer.max_eager as usize;
         let cost = if is_eager { eager_cost(header + op.len) } else { offer_cost(header) };
         if !peer.allowance.covers(cost) {
+            self.peers[at].count_stall(Stall::Credit);
             return Ok(false);
         }
         if !is_eager && op.lease.is_none() {
@@ -258,10 +268,12 @@ impl Protocol {
             _ => Frame::Offer(envelope, op.offer),
         };
         self.outbox.send(peer.link()?, &frame, None)?;
-        peer.allowance.spend(cost);
         if is_eager {
+            peer.allowance.spend(cost);
             self.end_send(slot, None);
         } else {
+            peer.allowance.spend_on_offer(cost);
+            peer.tally().offers_sent += cost;
             op.stage = Stage::Offered;
             peer.transfers += 1;
         }

@@ -243,9 +243,12 @@ impl Protocol {
         let (header, from) = (envelope.header(), peer.endpoint);
         let cost = match body {
             Body::Here(data) => eager_cost(header.len() + data.len()),
-            Body::Offered(_) => offer_cost(header.len()),
+            Body::Offered(_) => {
+                peer.tally().offers_arrived += offer_cost(header.len());
+                offer_cost(header.len())
+            }
         };
-        if !peer.window.arrive(cost) {
+        if !peer.window.arrive_all(matches!(body, Body::Here(_)).into(), cost) {
             return Err("a message that it had no credit for");
         }
         if let Envelope::Tagged(tag) = envelope

@@ -32,6 +32,7 @@ impl Protocol {
             unsafe { self.outbox.keys.lend(peer.link()?, buffer, slot) }?;
         (op.lease, op.offer.address, op.offer.key) =
             (Some(lease), remote.address.into(), remote.key.into());
+        peer.count_lookup(op.buffer.as_mut());
         if must_wait {
             op.stage = Stage::Binding;
         }
@@ -89,6 +90,8 @@ impl Protocol {
                 true => super::cancel::cancelled(),
                 false => self.peers[at].error(ErrorKind::Refused, text),
             });
+        } else {
+            self.count_given(at, token);
         }
         self.chores.push(&mut self.peers[at].chores, Chore::Revoke(token));
         self.pump(at);
@@ -122,6 +125,7 @@ impl Protocol {
         let op = &mut self.ops[slot as usize];
         let buffer = op.buffer.as_mut().filter(|_| !self.peers[at].is_carried());
         let registered = buffer.map_or(Ok(()), |buffer| buffer.register(self.outbox.device.get()?));
+        self.peers[at].count_lookup(op.buffer.as_mut());
         if op.len == 0 || registered.is_err() {
             // Nothing was read, so this outranks a truncation.
             op.error = registered.clone().err().or(op.error.take());
@@ -166,6 +170,7 @@ impl Protocol {
                 len -= SCATTERED;
             }
             let sge = buffer.sge(self.outbox.device.get()?, op.asked, len)?;
+            peer.count_lookup(Some(buffer));
             let work = (op.asked + len == op.len).then_some(Work::Move(slot));
             // SAFETY: the operation keeps its buffer until `on_moved`, or until the link is gone.
             unsafe {
@@ -194,6 +199,9 @@ impl Protocol {
         let peer = &mut self.peers[at];
         if peer.is_listening() {
             peer.window.release(cost);
+            if taken {
+                peer.count_taken(offer, cost);
+            }
             self.chores.push(&mut peer.chores, Chore::Answer { token: offer.token.get(), taken });
             self.pump(at);
         }

@@ -2,6 +2,7 @@
 
 use super::op::Kind;
 use super::peer::Phase;
+use super::tally::Stall;
 use super::{Order, Owner, Protocol, Stage};
 use crate::logic::credits::eager_cost;
 use crate::logic::frame::{Envelope, Frame, MAX_ACTIVE_HEADER, MAX_EAGER};
@@ -38,11 +39,13 @@ impl Protocol {
     fn send_now(&mut self, at: usize, envelope: Envelope, data: &[u8]) -> bool {
         let peer = &mut self.peers[at];
         let cost = eager_cost(envelope.header().len() + data.len());
-        let Some(link) = peer
-            .link
-            .as_mut()
-            .filter(|_| data.len() <= peer.max_eager as usize && peer.allowance.admits(cost))
+        let is_eager = data.len() <= peer.max_eager as usize;
+        let Some(link) = peer.link.as_mut().filter(|_| is_eager && peer.allowance.admits(cost))
         else {
+            // Only the first in line is held up by the peer itself.
+            if is_eager && peer.phase == Phase::Open && peer.backlog.is_empty() {
+                peer.count_stall(Stall::Credit);
+            }
             return false;
         };
         match self.outbox.send(link, &Frame::Eager(envelope, data), None) {
@@ -51,7 +54,7 @@ impl Protocol {
                 true
             }
             Err(error) => {
-                self.fail_unless_blocked(at, error);
+                self.stall_or_fail(at, error);
                 false
             }
         }

@@ -22,7 +22,6 @@ impl Protocol {
         let error = self.with_detours(at, error);
         cause.into_iter().for_each(|cause| self.say_last_words(at, cause, &error));
         let peer = &mut self.peers[at];
-        tracing::debug!(%peer, %error, "failed");
         let is_unreachable = error.kind() == ErrorKind::Unreachable;
         if is_unreachable {
             self.outbox.doubt_port();
@@ -34,6 +33,11 @@ impl Protocol {
                 && (cause.is_some() || !peer.is_on_dc());
         if !is_harmless {
             peer.failure = Some(error.clone());
+        }
+        // Anyone who can reach a listener can make a set-up fail.
+        match is_harmless || peer.released {
+            true => tracing::debug!(endpoint = ?peer.endpoint, %peer, %error, "dropped"),
+            false => tracing::warn!(endpoint = ?peer.endpoint, %peer, %error, "failed"),
         }
         let can_hear = peer.phase != Phase::Greeting && !(is_unreachable && peer.is_on_dc());
         if let Some((remote, cause)) =
@@ -76,6 +80,7 @@ impl Protocol {
     pub(super) fn drop_link(&mut self, at: usize, is_agreed: bool) {
         self.deadlines.clear(at);
         self.mark_ended(at);
+        self.count_link(at);
         let peer = &mut self.peers[at];
         let (endpoint, link) = (peer.endpoint, peer.link.take());
         let closed = link.map_or(Ok(()), |link| self.outbox.close(link, is_agreed));
@@ -158,6 +163,7 @@ impl Protocol {
         let peer = &self.peers[at];
         if peer.is_used() && peer.released && peer.link.is_none() {
             self.forget(at);
+            self.retired.add(&self.counters_at(at));
             let peer = &mut self.peers[at];
             self.detours.remove(&peer.endpoint);
             // The slot may still be on those two lists.

@@ -10,7 +10,7 @@ use super::channel::{Channel, PROBE, Queue};
 use super::dc::{Dc, DcLink};
 use super::keys::Keys;
 use super::setup::{Remote, Setup};
-use super::stream::{Stream, Streams};
+use super::stream::{Pipe, Stream, Streams};
 use super::{Id, Inbox, Job, Source, Ud, UdLink, Work};
 use crate::card::Card;
 use crate::logic::frame::{Frame, HEADER};
@@ -119,6 +119,18 @@ impl Outbox {
                 self.ud.as_mut().ok_or_else(gone)?.send(link, [&header, first, second], work)
             }
             Link::Stream(stream) => self.streams.send(stream, frame, work),
+        }
+    }
+
+    /// The packets that the link has sent again, where that is known.
+    pub fn retransmits(&self, link: &Link) -> u64 {
+        match (link, &self.ud) {
+            (Link::Ud(link), Some(ud)) => ud.resent(link),
+            (Link::Stream(stream), _) => match &stream.pipe {
+                Pipe::Tcp(tcp) => tcp.retransmits().into(),
+                Pipe::Shm(_) => 0,
+            },
+            _ => 0,
         }
     }
 

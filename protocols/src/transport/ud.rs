@@ -159,6 +159,11 @@ impl Ud {
         self.lanes.get(link.lane as usize).is_some_and(|lane| !lane.sender.is_idle())
     }
 
+    /// The packets that the link has sent again, since [`Links::resent`] last told of them.
+    pub(super) fn resent(&self, link: &UdLink) -> u64 {
+        self.lanes.get(link.lane as usize).map_or(0, |lane| lane.sender.resent)
+    }
+
     /// Takes a frame, and sends as much of it as it can now.
     pub(super) fn send(
         &mut self,
@@ -339,6 +344,7 @@ impl Ud {
             if let Some(link) = lane.to.take().and_then(|_| links.link(lane.peer as usize)) {
                 (link.next, link.expected) = (lane.sender.next(), lane.receiver.expected());
                 (link.lane, link.round_trip) = (NONE, lane.sender.round_trip);
+                links.resent(lane.peer as usize, lane.sender.resent);
             }
             if self.lanes.len() - self.lanes.taken() > WARM_LANES {
                 let lane = &mut self.lanes[at];
@@ -374,4 +380,6 @@ pub trait Links {
     /// The peer has not acknowledged a packet in time. If `is_last`, that is the only one, and it
     /// has been sent many times.
     fn timed_out(&mut self, peer: usize, is_last: bool);
+    /// The peer's lane is being taken back, with this count of packets that were sent again.
+    fn resent(&mut self, peer: usize, count: u64);
 }

@@ -23,7 +23,7 @@ use crate::mailbox::{AWAKE, CLOCK, NOTES, Note, SOCKETS, TRANSFERS};
 use crate::meeting::{Meetings, Parts, Paths};
 use crate::protocol::{Arrival, Protocol};
 use crate::transport::Inbox;
-use crate::{Context, Result};
+use crate::{Context, Counters, Endpoint, Result};
 
 /// How often a worker with no helper looks at its sockets, and at the card's events.
 const UNAIDED_SOCKETS: Duration = Duration::from_millis(1);
@@ -84,6 +84,18 @@ impl Worker {
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// The totals of all its endpoints, with those that have been closed. It goes through them all,
+    /// with a system call for each on TCP, so it is for every second and not for every message.
+    pub fn counters(&self) -> Counters {
+        self.protocol.counters()
+    }
+
+    /// What one endpoint has done. That can be asked until it is [closed](Self::close), also after
+    /// it has failed. [`route`](Self::route) tells why it has its transport.
+    pub fn endpoint_counters(&self, endpoint: Endpoint) -> Result<Counters> {
+        self.protocol.counters_of(endpoint)
     }
 
     /// Does what can be done without waiting, and says whether there was anything. In the steady

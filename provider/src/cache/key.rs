@@ -18,6 +18,7 @@ pub(super) struct Hold {
     pub device: Device,
     pub id: Id,
     pub key: LocalKey,
+    pub is_hit: bool,
 }
 
 impl Drop for Hold {
@@ -33,6 +34,11 @@ impl CachedKey {
             Kind::Shared(hold) => hold.key,
             Kind::Own(key) => key.local(),
         }
+    }
+
+    /// Whether it was in the cache already.
+    pub fn is_hit(&self) -> bool {
+        matches!(&self.0, Kind::Shared(hold) if hold.is_hit)
     }
 
     /// The number that a peer would have to name, to see that it opens nothing.

@@ -51,8 +51,8 @@ impl Device {
         Ok(key.into())
     }
 
-    fn hold(&self, id: Id, entry: Entry) -> Hold {
-        Hold { device: self.clone(), id, key: LocalKey(entry.key.number) }
+    fn hold(&self, id: Id, entry: Entry, is_hit: bool) -> Hold {
+        Hold { device: self.clone(), id, key: LocalKey(entry.key.number), is_hit }
     }
 
     fn hit(&self, pages: &Range<u64>) -> Option<Hold> {
@@ -60,7 +60,7 @@ impl Device {
         let monitor = cache.monitor()?;
         let (id, entry) =
             cache.with(card, |state, _| state.table.hold(pages).map(|(id, entry)| (id, *entry)))?;
-        let hold = self.hold(id, entry);
+        let hold = self.hold(id, entry, true);
         // The address may have been unmapped and given out again, with the event still to come.
         let standing = monitor.settle(&asked(pages, entry.is_one_mapping));
         let is_good = cache.with(card, |state, gone| {
@@ -115,7 +115,7 @@ impl Device {
             state.counts.misses += 1;
             Some(state.table.insert(pages, entry, gone))
         });
-        Ok(id.map(|id| self.hold(id, entry)))
+        Ok(id.map(|id| self.hold(id, entry, false)))
     }
 
     pub(super) fn release_cached(&self, id: Id) {

@@ -40,6 +40,8 @@ pub struct DeviceBuilder {
     #[cfg(feature = "cuda")]
     near_gpu: Option<u32>,
     cache: CacheSettings,
+    chosen: Vec<&'static str>,
+    ignores_environment: bool,
 }
 
 impl DeviceBuilder {
@@ -47,13 +49,13 @@ impl DeviceBuilder {
     /// takes one.
     pub fn send_depth(mut self, blocks: u32) -> Self {
         self.wishes.send_blocks = blocks;
-        self
+        self.chose("send_depth")
     }
 
     /// The entries in each receive ring, of which one is never posted: 512 by default.
     pub fn recv_depth(mut self, entries: u32) -> Self {
         self.wishes.recv_entries = entries;
-        self
+        self.chose("recv_depth")
     }
 
     /// The entries in each completion ring: 4,096 by default. It must hold all the rings that
@@ -93,47 +95,47 @@ impl DeviceBuilder {
     /// A key with remote write or atomic rights stays strict, unless the card has no such keys.
     pub fn relaxed_ordering(mut self, on: bool) -> Self {
         self.wishes.relaxed_ordering = Some(on);
-        self
+        self.chose("relaxed_ordering")
     }
 
     /// A file of parts and quirks to add to the built-in ones. By default it is the file that
     /// `BELLPULL_QUIRKS` names, if that is set.
     pub fn quirks(mut self, file: impl Into<PathBuf>) -> Self {
         self.quirks = Some(file.into());
-        self
+        self.chose("quirks")
     }
 
     /// The port's own address. Through the kernel it picks the GID; on VFIO and the model it
     /// sets it. By default the best routable RoCE v2 GID is taken.
     pub fn address(mut self, address: IpAddr) -> Self {
         self.fabric.address = Some(address);
-        self
+        self.chose("gid")
     }
 
     /// The InfiniBand partition; the membership bit is ignored. By default it is the first of
     /// which the port is a full member.
     pub fn pkey(mut self, pkey: u16) -> Self {
         self.fabric.pkey = Some(pkey);
-        self
+        self.chose("pkey")
     }
 
     /// Lowers the path MTU to 256, 512, 1024, 2048 or 4096. By default it is the lower of the two
     /// ports' own.
     pub fn mtu(mut self, bytes: u32) -> Self {
         self.fabric.mtu = Some(bytes);
-        self
+        self.chose("mtu")
     }
 
     /// The traffic class of every packet: on RoCE v2, the DSCP times four.
     pub fn traffic_class(mut self, class: u8) -> Self {
         self.fabric.traffic_class = class;
-        self
+        self.chose("traffic_class")
     }
 
     /// The service level (0 to 15), or the Ethernet priority (0 to 7), of every packet.
     pub fn service_level(mut self, level: u8) -> Self {
         self.fabric.service_level = level;
-        self
+        self.chose("service_level")
     }
 
     /// The most bytes of the application's memory that the registration cache keeps registered.
@@ -144,14 +146,14 @@ impl DeviceBuilder {
     /// the GPU's BAR1, and at most 4 GiB.
     pub fn cache_limit(mut self, bytes: usize) -> Self {
         self.cache.limit = Some(bytes);
-        self
+        self.chose("cache_limit")
     }
 
     /// Pins the thread from which the registration cache learns of unmapping to this processor.
     /// A process has one such thread, so the device that is opened last decides.
     pub fn monitor_cpu(mut self, cpu: usize) -> Self {
         self.cache.monitor_cpu = Some(cpu);
-        self
+        self.chose("monitor_cpu")
     }
 
     /// Has [`Self::open_first`] prefer the cards that are nearest to this GPU on the PCI tree. It is
@@ -221,6 +223,11 @@ impl DeviceBuilder {
         })
     }
 
+    fn chose(mut self, name: &'static str) -> Self {
+        self.chosen.push(name);
+        self
+    }
+
     fn pci(&self) -> pci::Settings {
         pci::Settings { address: self.fabric.address, ..pci::Settings::default() }
     }
@@ -269,7 +276,9 @@ impl DeviceBuilder {
 impl DeviceBuilder {
     /// The built-in parts and quirks, with the user's.
     pub fn known(&self) -> Result<Arc<Known>> {
-        let from_environment = || std::env::var_os(QUIRKS).filter(|path| !path.is_empty());
+        let from_environment = || {
+            std::env::var_os(QUIRKS).filter(|path| !path.is_empty() && !self.ignores_environment)
+        };
         match self.quirks.clone().or_else(|| from_environment().map(PathBuf::from)) {
             Some(path) => Ok(Arc::new(Known::built_in()?.with_file(&path)?)),
             None => Known::built_in(),
@@ -282,6 +291,17 @@ impl DeviceBuilder {
         let mut all = kernel::list()?;
         all.sort_by_key(kernel::Device::is_mlx5);
         self.first_usable(all.iter().map(through_verbs))
+    }
+
+    /// The names of the settings that have been given, and that a context's variables leave alone.
+    pub fn chosen(&self) -> &[&'static str] {
+        &self.chosen
+    }
+
+    /// For a context, which reads the variables itself.
+    pub fn ignore_environment(mut self) -> Self {
+        self.ignores_environment = true;
+        self
     }
 
     pub fn own_address(&self) -> Option<IpAddr> {

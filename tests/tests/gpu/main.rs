@@ -34,7 +34,7 @@ fn contents(span: &Span) -> Vec<u8> {
 
 /// Whether this is the process that [`again`] started.
 fn is_child() -> bool {
-    std::env::var_os("BELLPULL_GPU_CHILD").is_some()
+    std::env::var_os("BELLPULL_TEST_GPU_CHILD").is_some()
 }
 
 /// The running test, in another process.
@@ -42,7 +42,7 @@ fn again() -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     let test = std::thread::current().name().unwrap().to_owned();
     command.args(["--include-ignored", "--nocapture", "--exact", &test]);
-    cuda::select(&mut command).env("BELLPULL_GPU_CHILD", "1");
+    cuda::select(&mut command).env("BELLPULL_TEST_GPU_CHILD", "1");
     command
 }
 

@@ -110,6 +110,10 @@ pub struct Args {
     /// The second half of a bare run.
     #[arg(skip)]
     pub on_card: bool,
+
+    /// `BELLPULL_TRANSPORTS` says what `auto` may take.
+    #[arg(skip)]
+    pub is_steered: bool,
 }
 
 impl Args {
@@ -154,6 +158,7 @@ impl Args {
         (self.test, self.transport, self.iters) == (Test::TagLat, Transport::Auto, None)
             && self.size.is_empty()
             && is_local
+            && !self.is_steered
             && !self.needs_card()
     }
 

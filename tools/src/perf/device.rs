@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use bellpull::Transport::{Dc, Rc, Ud};
 use bellpull::raw::Device;
 use bellpull::{Context, ContextBuilder, ErrorKind};
 use bellpull_model::Model;
@@ -35,7 +34,7 @@ impl Needs {
         Self {
             context: match args.transport.only() {
                 Some(transport) => context.transports([transport]),
-                None if args.needs_card() => context.transports([Rc, Dc, Ud]),
+                None if args.needs_card() => context.transports(super::environment::of_a_card()),
                 None => context,
             },
             queues: Device::builder(),

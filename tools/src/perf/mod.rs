@@ -3,6 +3,7 @@
 mod all_to_all;
 mod args;
 mod device;
+mod environment;
 mod job;
 mod memory;
 mod one_sided;
@@ -33,7 +34,7 @@ use crate::outcome::{Failure, Result, note, plain, print};
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
     args.check()?;
-    let args = &verbs::name_devices(args)?;
+    let args = &verbs::name_devices(&environment::fill(args)?)?;
     let (report, speaks) = match Job::new(args)? {
         Some(mut job) => (in_job(args, &mut job)?, job.index == 0),
         None if args.is_bare() => return tour(args, json),

@@ -38,6 +38,10 @@ pub fn start(args: &Args, context: &Context, device: &str, address: SocketAddr) 
     command.args(
         args.fault.iter().filter(|_| is_model(peer_device)).map(|fault| format!("--fault={fault}")),
     );
+    // The address is this side's, unless the two share a port.
+    if is_model(peer_device) || peer_device != device {
+        command.env_remove("BELLPULL_GID");
+    }
     let mut process = Process::start(command.stdout(Stdio::piped()))?;
     Ok(Box::new(move || process.failure()))
 }

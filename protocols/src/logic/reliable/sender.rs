@@ -57,6 +57,8 @@ impl Packet {
 pub struct Sender {
     /// By sequence number; a power of two of them.
     ring: Vec<Packet>,
+    /// One less than that number, which saves a send an instruction.
+    mask: u32,
     /// The oldest packet that is kept, the first that has never left, and the next to be made.
     acked: u32,
     sent: u32,
@@ -64,6 +66,8 @@ pub struct Sender {
     /// Where [`Self::quick`] must stop.
     quick_end: u32,
     lost: u32,
+    /// How many packets have been sent again since the start.
+    pub resent: u64,
 
     /// The packets that may be in flight, the size at which growth slows, and progress to the next.
     window: u32,
@@ -85,6 +89,7 @@ impl Sender {
     pub fn start(&mut self, next: u32, round_trip: RoundTrip) {
         *self = Self {
             ring: std::mem::take(&mut self.ring),
+            mask: self.mask,
             acked: next,
             sent: next,
             next,
@@ -128,8 +133,7 @@ impl Sender {
 
     #[inline(always)]
     fn packet(&mut self, sequence: u32) -> &mut Packet {
-        let mask = self.ring.len() - 1;
-        &mut self.ring[sequence as usize & mask]
+        &mut self.ring[(sequence & self.mask) as usize]
     }
 
     /// The sequence number of a small packet that may leave at once, if one may.
@@ -144,12 +148,12 @@ impl Sender {
     /// `quick` must just have given a number, and the parts must have at most [`SMALL`] bytes.
     #[inline(always)]
     pub unsafe fn keep_quick<const H: usize>(&mut self, header: [u8; H], data: &[u8]) {
-        let (sequence, mask) = (self.next, self.ring.len().wrapping_sub(1));
+        let sequence = self.next;
         self.next = sequence.wrapping_add(1);
         self.sent = self.next;
         // SAFETY: `quick_end` is past `next` only if the ring has a free place, and the parts fit.
         unsafe {
-            let packet = self.ring.get_unchecked_mut(sequence as usize & mask);
+            let packet = self.ring.get_unchecked_mut((sequence & self.mask) as usize);
             (packet.len, packet.flags, packet.fate) = ((H + data.len()) as u16, 0, Fate::Unknown);
             let at = packet.small.as_mut_ptr();
             at.cast::<[u8; H]>().write(header);
@@ -207,6 +211,7 @@ impl Sender {
         let size = (self.ring.len() * 2).max(4);
         let ring = std::iter::repeat_with(|| Packet::EMPTY).take(size).collect();
         let mut old = std::mem::replace(&mut self.ring, ring);
+        self.mask = size as u32 - 1;
         for n in 0..old.len() {
             let (sequence, mask) = (self.acked.wrapping_add(n as u32), old.len() - 1);
             std::mem::swap(self.packet(sequence), &mut old[sequence as usize & mask]);
@@ -236,6 +241,7 @@ impl Sender {
                     (packet.fate, packet.follower) = (Fate::Resent, sent);
                     // Its acknowledgement could be for either copy.
                     (self.lost, self.timed) = (self.lost - 1, None);
+                    self.resent += 1;
                 } else {
                     self.sent = after;
                 }

@@ -24,7 +24,11 @@ impl Protocol {
         let Some(buffer) = &mut self.ops[slot as usize].buffer else { return Ok(true) };
         match buffer.gpu_mut() {
             Some(gpu) => gpu.prepare(device.map(|device| (&self.transfers.keys, device)), writes),
-            None => device.map_or(Ok(()), |device| buffer.register(device)).map(|()| true),
+            None => {
+                device.map_or(Ok(()), |device| buffer.register(device))?;
+                at.into_iter().for_each(|at| self.peers[at].count_lookup(Some(buffer)));
+                Ok(true)
+            }
         }
     }
 

@@ -309,11 +309,19 @@ impl Protocol {
         let op = &mut self.ops[slot as usize];
         let (offer, cost, is_taken) = (op.offer, op.cost, error.is_none());
         let (at, plan, is_receive) = (transfer.at, transfer.plan, transfer.kind.is_none());
+        let is_staged = transfer.is_staged && !matches!(plan, Plan::Map | Plan::Reach);
+        let (peer, staged) = (op.peer, if is_staged { transfer.moved } else { 0 });
         if let Some(error) = error.clone().filter(|_| transfer.is_leaked) {
             op.leak(error);
         }
         // A failure outranks a truncation.
         op.error = error.or(op.error.take());
+        self.count_staged(peer, staged);
+        match (plan, at.filter(|_| is_taken)) {
+            (Plan::Give { .. }, Some(at)) => self.count_given(at, slot),
+            (Plan::Take, Some(at)) => self.peers[at].count_taken(&offer, cost),
+            _ => {}
+        }
         self.end_send(slot, None);
         let Some(at) = at else { return };
         self.peers[at].transfers -= 1;

@@ -59,7 +59,7 @@ impl Protocol {
             }
         }
         shm.catch_up(reader);
-        let has_credit = window.arrive(cost);
+        let has_credit = window.arrive_all(limit - left, cost);
         window.release(cost);
         let is_due = window.is_due();
         if !has_credit {

@@ -42,6 +42,8 @@ struct Info {
     last_data_sent: u32,
     _times: [u32; 2],
     last_ack_recv: u32,
+    _metrics: [u32; 10],
+    total_retrans: u32,
 }
 
 pub struct Tcp {
@@ -180,8 +182,7 @@ impl Tcp {
         queued == 0 && output.unsent() + output.owed == 0 && output.failure.is_none()
     }
 
-    /// Whether the peer's kernel has acknowledged something `lately`, and whether it owes an answer.
-    pub fn pulse(&self, lately: Duration) -> (bool, bool) {
+    fn info(&self) -> Info {
         let (mut info, mut len) = (Info::default(), size_of::<Info>() as libc::socklen_t);
         // SAFETY: the kernel writes at most `len` bytes. If it fails, the peer is taken to live.
         unsafe {
@@ -193,6 +194,17 @@ impl Tcp {
                 &raw mut len,
             )
         };
+        info
+    }
+
+    /// The segments that the kernel has sent again.
+    pub fn retransmits(&self) -> u32 {
+        self.info().total_retrans
+    }
+
+    /// Whether the peer's kernel has acknowledged something `lately`, and whether it owes an answer.
+    pub fn pulse(&self, lately: Duration) -> (bool, bool) {
+        let info = self.info();
         // A kernel whose window is full answers what it drops, but only twice a second if it is a probe.
         let is_unanswered = info.unacked > 0 && info.last_ack_recv > info.last_data_sent;
         (u128::from(info.last_ack_recv) <= lately.as_millis(), is_unanswered || info.probes > 1)
@@ -216,13 +228,15 @@ fn the_fields_of_tcp_info_are_where_libc_has_them() {
             offset_of!(Info, probes),
             offset_of!(Info, unacked),
             offset_of!(Info, last_data_sent),
-            offset_of!(Info, last_ack_recv)
+            offset_of!(Info, last_ack_recv),
+            offset_of!(Info, total_retrans)
         ],
         [
             offset_of!(libc::tcp_info, tcpi_probes),
             offset_of!(libc::tcp_info, tcpi_unacked),
             offset_of!(libc::tcp_info, tcpi_last_data_sent),
-            offset_of!(libc::tcp_info, tcpi_last_ack_recv)
+            offset_of!(libc::tcp_info, tcpi_last_ack_recv),
+            offset_of!(libc::tcp_info, tcpi_total_retrans)
         ]
     );
 }
