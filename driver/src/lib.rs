@@ -9,6 +9,8 @@ pub mod card;
 #[doc(hidden)]
 pub mod command;
 #[doc(hidden)]
+pub mod environment;
+#[doc(hidden)]
 pub mod error;
 #[doc(hidden)]
 pub mod format;

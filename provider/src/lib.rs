@@ -57,6 +57,7 @@ pub mod internal {
     pub use bellpull_caps::plan::Plan;
     pub use bellpull_caps::{host, known, plan, trial};
     pub use bellpull_driver::card::{DmaBuf, DmaBufWay, Engine, Event, Path, PathRequest};
+    pub use bellpull_driver::environment;
     pub use bellpull_driver::host::{lock, pin_this_thread};
     pub use bellpull_driver::memory::{Arena, Block};
     pub use bellpull_driver::pci::PciFunction;

@@ -13,6 +13,11 @@ use crate::outcome::{self, note, plain, print};
 
 const MAX_CARDS: usize = 16;
 
+/// A guest's cards look physical, so whoever serves models to it says that they are not.
+pub fn is_served() -> bool {
+    bellpull_driver::environment::variable("BELLPULL_CARDS_ARE_MODELS").is_some()
+}
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

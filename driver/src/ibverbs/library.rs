@@ -123,9 +123,7 @@ functions! {
 impl Library {
     pub fn get() -> Result<&'static Self> {
         static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(|| {
-            // SAFETY: getauxval takes no pointer.
-            let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-            let named = std::env::var_os(OVERRIDE).filter(|it| !is_privileged && !it.is_empty());
+            let named = crate::environment::variable(OVERRIDE);
             // SAFETY: the file has the library's name, or the user vouches for it.
             unsafe { Library::load(named.as_deref().unwrap_or(NAME.as_ref())) }.map_err(missing)
         });

@@ -17,7 +17,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use super::{Embedded, Shared};
 use crate::mailbox::{Mailbox, SOCKETS, lock};
 use crate::transport::stream::{Output, Rounds};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How often deadlines and the card's events are looked at.
 const TICK: Duration = Duration::from_millis(50);
@@ -129,7 +129,10 @@ impl Drop for Helper {
 }
 
 fn pin(cpu: usize) -> Result<()> {
-    pin_this_thread(cpu).map_err(failed(&format!("pinning the helper thread to CPU {cpu}")))
+    pin_this_thread(cpu).map_err(|errno| {
+        let text = format!("pinning the helper thread to CPU {cpu}: {errno}");
+        Error::new(ErrorKind::InvalidInput, text)
+    })
 }
 
 fn run(shared: &Shared, signals: &Signals, jobs: &Receiver<Job>) {

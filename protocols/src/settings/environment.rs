@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use nix::libc;
+use bellpull_provider::internal::environment::is_privileged;
 use tracing::level_filters::LevelFilter;
 
 use super::names::{self, PREFIX};
@@ -34,11 +34,9 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// This process's. A set-user-id program has none, since its caller chose them.
+    /// This process's. A set-user-id program has none.
     pub fn read() -> Result<Self> {
-        // SAFETY: getauxval takes no pointer.
-        let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-        Self::of(std::env::vars_os().filter(|_| !is_privileged))
+        Self::of(std::env::vars_os().filter(|_| !is_privileged()))
     }
 
     /// The error tells of every mistake, so that one more run is enough.

@@ -4,16 +4,10 @@ use std::net::IpAddr;
 use std::ops::RangeBounds;
 use std::time::Duration;
 
+pub use bellpull_provider::internal::environment::tidy;
 use tracing::level_filters::LevelFilter;
 
 use crate::Transport;
-
-/// Without the space around it, or the quotes that a file of variables may have left on.
-pub fn tidy(text: &str) -> &str {
-    let text = text.trim();
-    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    inside('"').or_else(|| inside('\'')).map_or(text, str::trim)
-}
 
 /// A decimal number times its unit, less any fraction.
 fn quantity(text: &str, unit: impl Fn(&str) -> Option<u64>) -> Option<u128> {

@@ -10,7 +10,7 @@ use bellpull_caps::plan::{Facts, Wishes, plan};
 use bellpull_driver::card::{Card, Doorbell, PortState};
 use bellpull_driver::memory::Arena;
 use bellpull_driver::pci::{self, PciCard, PciFunction};
-use bellpull_driver::{ibverbs, kernel, vfio};
+use bellpull_driver::{environment, ibverbs, kernel, vfio};
 
 use super::{Device, Shared, host};
 use crate::cache::{Cache, CacheSettings};
@@ -276,9 +276,8 @@ impl DeviceBuilder {
 impl DeviceBuilder {
     /// The built-in parts and quirks, with the user's.
     pub fn known(&self) -> Result<Arc<Known>> {
-        let from_environment = || {
-            std::env::var_os(QUIRKS).filter(|path| !path.is_empty() && !self.ignores_environment)
-        };
+        let from_environment =
+            || environment::variable(QUIRKS).filter(|_| !self.ignores_environment);
         match self.quirks.clone().or_else(|| from_environment().map(PathBuf::from)) {
             Some(path) => Ok(Arc::new(Known::built_in()?.with_file(&path)?)),
             None => Known::built_in(),

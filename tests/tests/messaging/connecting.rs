@@ -193,7 +193,7 @@ fn the_limit_on_endpoints_holds_on_both_sides_until_one_is_closed() {
 
 #[test]
 fn bad_settings_and_device_names_are_named() {
-    use ErrorKind::{InvalidInput, Io, NotFound};
+    use ErrorKind::{InvalidInput, NotFound};
     type Change = fn(ContextBuilder) -> ContextBuilder;
     let cases: [(Change, _, _); 12] = [
         (|c| c.transports([]), InvalidInput, "transports is empty"),
@@ -204,7 +204,7 @@ fn bad_settings_and_device_names_are_named() {
         (|c| c.receive_window(usize::MAX), InvalidInput, "to 1 TiB"),
         (|c| c.max_endpoints(0), InvalidInput, "max_endpoints is from 1"),
         (|c| c.max_endpoints((1 << 24) + 1), InvalidInput, "not 16777217"),
-        (|c| c.helper_cpu(1 << 20), Io, "CPU 1048576"),
+        (|c| c.helper_cpu(1 << 20), InvalidInput, "CPU 1048576"),
         (|c| c.fault("drop=2"), InvalidInput, "bad fault \"drop=2\""),
         (|c| c.device("model:connectx-60"), NotFound, "no profile \"connectx-60\""),
         (|c| c.device("mlx5_0").fault("blackhole"), InvalidInput, "model:PROFILE"),

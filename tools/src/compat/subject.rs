@@ -129,7 +129,7 @@ impl Subject {
             _ => "vfio",
         };
         about.interface = Some(interface.into());
-        let is_served = std::env::var_os("BELLPULL_CARDS_ARE_MODELS").is_some();
+        let is_served = crate::model::is_served();
         about.model = interface == "model" || is_served && !card.identity().is_other_make();
         about.faults = self.target.faults.clone();
         about.claims = claims_by_name(claims, dc_version);

@@ -121,9 +121,8 @@ pub struct Report {
     pub also: Option<Box<Report>>,
 }
 
-/// A guest's cards look physical, so whoever serves models to it says that they are not.
 fn is_in_guest(device: Option<&Device>) -> bool {
-    std::env::var_os("BELLPULL_CARDS_ARE_MODELS").is_some()
+    crate::model::is_served()
         && !device.is_some_and(|device| device.card().identity().is_other_make())
 }
 

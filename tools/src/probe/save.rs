@@ -45,9 +45,9 @@ pub fn profile(probed: &Probed, faults: &[Fault], file: &Path) -> Result<(String
     profile.name = name_of(file);
     profile.description =
         format!("{}, as a probe found it", probed.report.product.as_deref().unwrap_or("A card"));
-    profile.source = match std::env::var_os("BELLPULL_CARDS_ARE_MODELS") {
-        Some(_) => "`bellpull probe --save` on the model, in a guest: no value is from a real card",
-        None => "`bellpull probe --save` on the card",
+    profile.source = match crate::model::is_served() {
+        true => "`bellpull probe --save` on the model, in a guest: no value is from a real card",
+        false => "`bellpull probe --save` on the card",
     }
     .into();
     let mut notes = imitate(&mut profile, &probed.trials)?;

@@ -1,5 +1,6 @@
 //! `bellpull perf` as a user runs it, on the model.
 
+mod environment;
 mod gpu;
 mod launchers;
 mod mesh;

@@ -1,6 +1,7 @@
 //! GPU buffers, on the stand-in for the CUDA driver or, by `tests/gpu`, on a real one. There the
 //! model reaches no GPU memory, so every path is staged.
 
+mod counters;
 mod endings;
 mod ipc;
 mod messages;

@@ -36,6 +36,9 @@ const MODEL_ONLY: &[&str] = &[
     "no_key_outlives",
     "a_real_access_error",
     "opened_by_name",
+    // They count to the packet, or expect indirect keys.
+    "counters::",
+    "logs::",
     // Too much for an emulator.
     "three_hundred_peers",
     "the_steady_state",
