@@ -18,6 +18,8 @@ impl Child {
         let mut command = Command::new(std::env::current_exe()?);
         // A stuck child must not keep the caller's pipe open.
         command.arg("compat").args(args).stdin(input).stdout(output).stderr(Stdio::null());
+        // A process has one subscriber, and there it must be the one in `watch`.
+        command.env_remove("BELLPULL_LOG");
         // SAFETY: prctl is safe between fork and exec, and the closure allocates nothing.
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
         command.spawn().map(Self)

@@ -179,3 +179,11 @@ fn a_fault_that_shows_now_and_then_gets_its_rate() {
         check["detail"].as_str().unwrap().starts_with(&format!("{failures} of 400 runs failed"))
     );
 }
+
+#[test]
+fn a_log_does_not_hide_a_refused_destroy() {
+    let args = format!("{MODEL} --json --fault refuse=destroy_rmp --only opcodes.rc.send");
+    let (status, report) = finish(command(&args).env("BELLPULL_LOG", "info").spawn().unwrap());
+    let failures = with_result(&report, "fail");
+    assert!(status == 1 && failures[0].1.contains("DESTROY_RMP refused"), "{report}");
+}
