@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bellpull_caps::known::Known;
 use bellpull_caps::plan::{Facts, Wishes, plan};
-use bellpull_driver::card::{Card, Doorbell, PortState};
+use bellpull_driver::card::{Card, Doorbell, LinkLayer, PortState};
 use bellpull_driver::memory::Arena;
 use bellpull_driver::pci::{self, PciCard, PciFunction};
 use bellpull_driver::{environment, ibverbs, kernel, vfio};
@@ -249,6 +249,11 @@ impl DeviceBuilder {
         if !ports.contains(&port) {
             let text = format!("{identity} has no port {port}: its ports are 1 to {}", ports.end());
             return Err(Error::new(ErrorKind::NotFound, text));
+        }
+        let level = self.fabric.service_level;
+        if level > 7 && card.port(port)?.link_layer == LinkLayer::Ethernet {
+            let text = format!("port {port} is Ethernet, whose priority is 0 to 7, not {level}");
+            return Err(invalid(text).context(identity));
         }
         let known = self.known()?;
         let facts = Facts::untried(identity, card.capabilities(), host::this(), &known);

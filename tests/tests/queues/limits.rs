@@ -108,7 +108,7 @@ fn a_region_checks_every_range() {
 #[test]
 fn senseless_settings_are_named() {
     type Change = fn(DeviceBuilder) -> DeviceBuilder;
-    let cases: [(Change, &str); 8] = [
+    let cases: [(Change, &str); 9] = [
         (|b| b.send_depth(0), "send_depth cannot be 0"),
         (|b| b.recv_depth(0), "recv_depth cannot be 0"),
         (|b| b.cq_depth(0), "cq_depth cannot be 0"),
@@ -117,6 +117,7 @@ fn senseless_settings_are_named() {
         (|b| b.mtu(1500), "not 1500"),
         (|b| b.mtu(8192), "not 8192"),
         (|b| b.service_level(16), "not 16"),
+        (|b| b.service_level(8), "priority is 0 to 7, not 8"),
     ];
     for (change, words) in cases {
         let opened = Bench::stepped().open(&roce(&[]), &change(Device::builder()));
