@@ -3,7 +3,8 @@
 //!
 //! A [`Context`] has the settings, and the card if there is one. Each thread that communicates has a [`Worker`], which listens
 //! and connects, sends and receives, and makes progress only when it is called. An [`Endpoint`]
-//! names one of its connections, and a [`Request`] one of its operations.
+//! names one of its connections, and a [`Request`] one of its operations. In async code, an
+//! [`AsyncWorker`] has the same calls as futures.
 //!
 //! | memory | calls | copies |
 //! |---|---|---|
@@ -57,4 +58,4 @@ pub use meeting::Listener;
 pub use message::{Active, Match, Message};
 pub use request::{Completion, Failure, Payload, Request};
 pub use route::{Route, Transport};
-pub use worker::{View, Worker};
+pub use worker::{ActiveMessage, AsyncWorker, Pending, View, Worker};

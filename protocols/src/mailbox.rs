@@ -186,6 +186,16 @@ impl Ticket {
         self.claim = NONE.into();
     }
 
+    #[inline(always)]
+    pub fn slot(&self) -> u32 {
+        self.claim as u32
+    }
+
+    #[inline(always)]
+    pub fn is_spent(&self) -> bool {
+        self.slot() == NONE
+    }
+
     /// Tells the worker, if it still lives, that no one will come for the slot.
     #[inline(always)]
     pub fn abandon(&mut self, note: fn(u32) -> Note) {
@@ -197,7 +207,7 @@ impl Ticket {
                 mailbox.raise(NOTES);
             }
         }
-        let slot = self.claim as u32;
+        let slot = self.slot();
         if slot != NONE {
             tell(self.mailbox, self.claim ^ u64::from(slot), note(slot));
         }

@@ -62,6 +62,7 @@ pub struct Message {
     pub(crate) peer: Endpoint,
     pub(crate) tag: u64,
     pub(crate) len: usize,
+    pub(crate) is_active: bool,
 }
 
 impl Message {

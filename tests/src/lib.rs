@@ -17,4 +17,8 @@ struct Manual;
 #[doc = include_str!("../../docs/raw-queues.md")]
 struct RawQueues;
 
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../docs/guide.md"), include_str!("../../docs/async.md"))]
+struct Guide;
+
 pub mod sleeping;

@@ -35,6 +35,14 @@ impl GpuView {
         match *self {}
     }
 
+    pub fn write(&self, _: usize, _: &[u8]) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn to_vec(&self, _: usize) -> Result<Vec<u8>> {
+        match *self {}
+    }
+
     pub fn has_key(&self) -> bool {
         match *self {}
     }

@@ -108,15 +108,13 @@ impl GpuBuffer {
     /// Copies bytes out, from `offset`. It waits for the default stream, and for what
     /// [`after`](Self::after) has named.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
-        // SAFETY: the driver has just said that the memory is there.
-        unsafe { self.view().settled()?.slice(offset, into.len())?.read(into) }
+        self.view().read(offset, into)
     }
 
     /// Copies bytes in, at `offset`. It waits as [`read`](Self::read) does, and they are there when
     /// it returns.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: as in `read`.
-        unsafe { self.view().settled()?.slice(offset, bytes.len())?.write(bytes) }
+        self.view().write(offset, bytes)
     }
 
     /// Keeps the next request from touching the bytes before all that is now queued on `stream` has
@@ -146,8 +144,7 @@ impl Sealed for GpuBuffer {
 impl Completion<GpuBuffer> {
     /// A copy on the host of the message: the start of the buffer.
     pub fn to_vec(&self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.len];
-        self.buffer.read(0, &mut bytes).map(|()| bytes)
+        self.buffer.view().to_vec(self.len)
     }
 
     /// A copy on the host of the word that an atomic found.

@@ -98,6 +98,22 @@ impl GpuView {
         self.span()?.refresh()
     }
 
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the driver has just said that the memory is there.
+        unsafe { self.settled()?.slice(offset, into.len())?.read(into) }
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: as in `read`.
+        unsafe { self.settled()?.slice(offset, bytes.len())?.write(bytes) }
+    }
+
+    /// A copy of its first `len` bytes.
+    pub fn to_vec(&self, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.read(0, &mut bytes).map(|()| bytes)
+    }
+
     /// Readies it for a request, with a key if there is a card to reach it and it can. False while
     /// it waits for a stream.
     pub fn prepare(&mut self, card: Option<(&Keys, &Device)>, writes: bool) -> Result<bool> {

@@ -61,8 +61,20 @@ pub(crate) struct Meetings {
     calls: Calls,
 }
 
+/// A listener that is known to live, or the worker's address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Door(usize);
+
+impl Door {
+    pub const FABRIC: Self = Self(0);
+
+    pub fn of(listener: &Listener) -> Self {
+        Self(Arc::as_ptr(&listener.socket).addr())
+    }
+}
+
 /// The addresses that a name stands for, of which there is at least one.
-fn resolve(doing: &str, address: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
+pub fn resolve(doing: &str, address: impl ToSocketAddrs) -> Result<Vec<SocketAddr>> {
     let bad = |why: &dyn std::fmt::Display| {
         Error::new(
             ErrorKind::InvalidInput,
@@ -157,6 +169,12 @@ impl Meetings {
             unaccepted.shrink_to(64);
         }
         Ok(found)
+    }
+
+    /// Whether [`Self::accept`] may have a connection there.
+    pub fn has_caller(&self, door: Door) -> bool {
+        let listening = self.listeners.iter().find(|it| Door(it.socket.as_ptr().addr()) == door);
+        !listening.map_or(&self.unaccepted, |it| &it.unaccepted).is_empty()
     }
 
     pub fn stop_listening(&mut self, protocol: &mut Protocol) {

@@ -52,6 +52,7 @@ impl Protocol {
         let endpoint = self.peers[at].endpoint;
         let found = self.arrivals.iter().position(|arrival| {
             arrival.peer == endpoint
+                && !arrival.is_standing_in()
                 && matches!(arrival.body(), Body::Offered(offer) if offer.token == token)
         });
         let Some(slot) = found.map(|slot| slot as u32) else { return };

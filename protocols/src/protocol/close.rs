@@ -69,7 +69,7 @@ impl Protocol {
         }
         // This frees their credit and their senders' buffers, so two sides that close at once
         // do not wait for each other.
-        if self.peers[at].window.keeps_any() {
+        if self.peers[at].window.keeps_any() || self.has_returns {
             while let Some(slot) =
                 self.unexpected.find(&Key { tag: 0, mask: 0, source: endpoint.0 })
             {

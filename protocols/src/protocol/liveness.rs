@@ -55,6 +55,11 @@ impl Protocol {
         Ok(())
     }
 
+    pub(super) fn expect(&mut self, at: usize) {
+        self.peers[at].pulse.is_expected = true;
+        self.mind(at);
+    }
+
     pub(super) fn report_end(&mut self, at: usize) {
         if self.peers[at].pulse.is_watched {
             let mut ended = std::mem::take(&mut self.liveness.ended);
@@ -65,6 +70,10 @@ impl Protocol {
             ended.push_back(self.peers[at].endpoint);
             self.liveness.ended = ended;
         }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !self.liveness.ended.is_empty()
     }
 
     pub fn next_ended(&mut self) -> Option<Endpoint> {
@@ -117,8 +126,9 @@ impl Protocol {
         let is_awaited = peer.ops != NONE || peer.wants_confirmation || peer.confirming.is_some();
         let is_resending =
             peer.link.as_ref().is_some_and(|link| self.outbox.has_unacknowledged(link));
+        let is_watched = peer.pulse.is_watched || peer.pulse.is_expected;
         match peer.phase {
-            Phase::Open if is_awaited || is_resending || peer.pulse.is_watched => {}
+            Phase::Open if is_awaited || is_resending || is_watched => {}
             Phase::Ended if is_resending => {}
             Phase::Open | Phase::Ended => return false,
             // Its own deadline sees to it.

@@ -4,6 +4,7 @@
 //! It reads no clock and touches no socket. Calls, frames, completions and the time come in, and
 //! work requests go out through the transport's outbox. Only `streams` reads its own input.
 
+mod awaited;
 mod cancel;
 mod close;
 mod detour;
@@ -20,6 +21,7 @@ mod pump;
 mod quick;
 mod recv;
 mod rendezvous;
+mod returns;
 mod route;
 mod send;
 mod serve;
@@ -67,6 +69,14 @@ pub struct Protocol {
     unexpected: Unexpected,
     /// The active messages among them, oldest first.
     active: VecDeque<u32>,
+    /// The receive that has taken each message that was put back, by the one that had it first.
+    heirs: HashMap<u32, u32>,
+    /// Some message has been put back. Such a one holds no credit.
+    has_returns: bool,
+    /// Requests that have ended while their futures slept.
+    pub awaited: Vec<u32>,
+    /// An endpoint has ended since the futures last asked.
+    pub has_lost_source: bool,
     /// Where the peers' backlogs and chores are.
     backlogs: Lines<u32>,
     chores: Lines<Chore>,
@@ -113,6 +123,10 @@ impl Protocol {
             arrivals: Slab::default(),
             unexpected: Unexpected::default(),
             active: VecDeque::new(),
+            heirs: HashMap::new(),
+            has_returns: false,
+            awaited: Vec::new(),
+            has_lost_source: false,
             backlogs: Lines::default(),
             chores: Lines::default(),
             stalled: Default::default(),

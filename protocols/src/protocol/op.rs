@@ -31,6 +31,8 @@ pub enum Stage {
     Revoking,
     /// A transfer, whose children do its work.
     Staged,
+    /// A receive that has taken a message that was put back, and waits for its copy.
+    Inheriting,
     Done,
 }
 
@@ -76,12 +78,23 @@ pub(super) fn unlist(ops: &mut [Op], first: &mut u32, slot: u32) {
 pub enum Owner {
     #[default]
     Request,
+    /// The request, whose future is to be woken.
+    Sleeper,
+    /// It is a receive that was put back, and its message is for the next.
+    Heir,
     /// The request was dropped.
     Nobody,
     /// The buffer is our own copy of a slice.
     Staging,
     /// It is a child, and the buffer is its transfer's.
     Transfer,
+}
+
+/// Has the future of an operation that ends woken.
+#[cold]
+pub(super) fn announce(op: &mut Op, slot: u32, awaited: &mut Vec<u32>) {
+    op.owner = Owner::Request;
+    awaited.push(slot);
 }
 
 /// A free one has no buffer, error, header or lease, and the default owner.
@@ -113,7 +126,7 @@ pub struct Op {
     /// Of a one-sided operation: it as a frame, and the context that its key is from.
     pub query: Query,
     pub context: u64,
-    /// The transfer that it is, or is a child of.
+    /// The transfer that it is, or is a child of; or the receive that it inherits from.
     pub transfer: u32,
 }
 
@@ -228,8 +241,11 @@ impl Protocol {
     fn tidy(&mut self, slot: u32) {
         let owner = self.ops[slot as usize].owner;
         self.delist(slot);
-        if owner != Owner::Request {
-            self.dispose(slot);
+        match owner {
+            Owner::Request => {}
+            Owner::Sleeper => announce(&mut self.ops[slot as usize], slot, &mut self.awaited),
+            Owner::Heir => self.hand_on(slot),
+            _ => self.dispose(slot),
         }
     }
 
@@ -290,7 +306,7 @@ impl Protocol {
                 }
             }
             Owner::Transfer => self.on_child_end(slot, buffer, error),
-            Owner::Request | Owner::Nobody => {}
+            Owner::Request | Owner::Sleeper | Owner::Heir | Owner::Nobody => {}
         }
         self.ops.free(slot);
     }

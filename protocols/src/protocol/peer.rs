@@ -112,6 +112,8 @@ pub struct Farewell {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pulse {
     pub is_watched: bool,
+    /// A call has waited for a message from it, with no request.
+    pub is_expected: bool,
     /// It is on the list that sweeps go through.
     pub is_minded: bool,
     /// The sweeps since its last sign of life.

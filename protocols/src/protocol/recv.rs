@@ -5,6 +5,7 @@ use bellpull_provider::internal::copy_bytes;
 use super::Protocol;
 use super::op::not_ours;
 use super::peer::Phase;
+use super::returns::RETURNED;
 use crate::logic::credits::{eager_cost, offer_cost};
 use crate::logic::frame::{Envelope, Offer};
 use crate::logic::matching::{ANY_SOURCE, Key};
@@ -61,6 +62,28 @@ impl Arrival {
     #[inline(always)]
     pub(super) fn with_room(bytes: Vec<u8>) -> Self {
         Self { bytes, ..Self::default() }
+    }
+
+    /// One whose offer stands for a message that was put back.
+    pub(super) fn standing_in(
+        place: Place,
+        peer: Endpoint,
+        tag: u64,
+        header: &[u8],
+        offer: Offer,
+    ) -> Self {
+        let (bytes, header) = (header.into(), header.len());
+        Self { place, peer, tag, bytes, header, offer: Some(offer), cost: RETURNED }
+    }
+
+    pub(super) fn is_standing_in(&self) -> bool {
+        self.offer.is_some() && self.cost == RETURNED
+    }
+
+    /// Its credit has been given back, or has gone to a copy.
+    #[inline]
+    pub fn forget_credit(&mut self) {
+        self.cost = 0;
     }
 
     /// Makes one that has no offer a copy of a message in a ring, whose first `header` bytes are
@@ -152,9 +175,7 @@ impl Protocol {
             self.unexpected.remove(arrival);
             self.receive_arrival(slot, arrival);
         } else if key.source != ANY_SOURCE && self.sender(source).is_none() {
-            let error =
-                self.find(source).map_or_else(|error| error, |at| self.peers[at].why_closed());
-            self.fail_op(slot, error);
+            self.fail_op(slot, self.why_silent(source));
         } else {
             self.posts += 1;
             self.ops[slot as usize].post(self.posts);
@@ -172,12 +193,37 @@ impl Protocol {
         Some(self.claim(arrival))
     }
 
+    /// Whether a receive with this source could still get a message.
+    pub fn may_hear_from(&self, source: u64) -> bool {
+        source == ANY_SOURCE || self.sender(Endpoint(source)).is_some()
+    }
+
+    fn why_silent(&self, source: Endpoint) -> Error {
+        self.find(source).map_or_else(|error| error, |at| self.peers[at].why_closed())
+    }
+
+    /// As [`Self::probe`], or why no such message will come. A source is minded from then on.
+    pub fn next_message(&mut self, key: Key) -> Option<Result<Message, Error>> {
+        let (found, source) = (self.probe(key), Endpoint(key.source));
+        if found.is_none() && !self.may_hear_from(key.source) {
+            return Some(Err(self.why_silent(source)));
+        }
+        if found.is_none() && key.source != ANY_SOURCE {
+            self.expect(source.slot());
+        }
+        found.map(Ok)
+    }
+
     #[inline]
     fn claim(&mut self, slot: u32) -> Message {
         let arrival = &mut self.arrivals[slot as usize];
-        arrival.place = Place::Claimed;
-        let len = arrival.body().len();
-        Message { ticket: self.tenancy.ticket(slot), peer: arrival.peer, tag: arrival.tag, len }
+        let is_active = std::mem::replace(&mut arrival.place, Place::Claimed) == Place::Active;
+        let (peer, tag, len) = (arrival.peer, arrival.tag, arrival.body().len());
+        Message { ticket: self.tenancy.ticket(slot), peer, tag, len, is_active }
+    }
+
+    pub fn header_of(&self, message: &Message) -> &[u8] {
+        self.tenancy.slot(&message.ticket).map_or(&[], |it| self.arrivals[it as usize].header())
     }
 
     /// Receives a claimed message.
@@ -195,6 +241,8 @@ impl Protocol {
 
     fn receive_arrival(&mut self, slot: u32, arrival: u32) {
         let arrival = self.remove_arrival(arrival);
+        self.posts += 1;
+        self.ops[slot as usize].order = self.posts;
         self.deliver(slot, arrival.peer, arrival.tag, arrival.body(), arrival.cost);
         self.copies.recycle(arrival.bytes);
     }
@@ -216,6 +264,9 @@ impl Protocol {
     /// Gives a message's credit back, and answers its offer.
     #[inline(always)]
     fn let_go(&mut self, from: Endpoint, offer: Option<&Offer>, cost: u64, taken: bool) {
+        if let Some(offer) = offer.filter(|_| cost == RETURNED) {
+            return self.request_dropped(offer.token.get());
+        }
         let at = from.slot();
         let Some(peer) = self.peers.get_mut(at).filter(|peer| peer.endpoint == from) else {
             return;
@@ -336,6 +387,9 @@ impl Protocol {
 
     #[inline(never)]
     fn deliver_offer(&mut self, slot: u32, from: Endpoint, offer: Offer, cost: u64) {
+        if cost == RETURNED {
+            return self.inherit(slot, offer);
+        }
         let is_gpus = offer.is_withheld() || self.ops[slot as usize].gpu().is_some();
         match self.find(from) {
             Ok(at) if self.peers[at].is_listening() && is_gpus => {

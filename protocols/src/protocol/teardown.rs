@@ -67,7 +67,7 @@ impl Protocol {
         if std::mem::replace(&mut peer.phase, Phase::Ended) == Phase::Ended {
             return;
         }
-        self.has_news = true;
+        (self.has_news, self.has_lost_source) = (true, true);
         // One that has opened can still be accepted, for its messages and its outcome.
         if peer.role == Role::Calling || peer.released {
             self.settle(at);

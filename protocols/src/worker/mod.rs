@@ -1,6 +1,7 @@
 //! A worker: the application's calls, and the loop that makes progress.
 
 mod connect;
+mod futures;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod one_sided;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use bellpull_provider::internal::Event;
 
+pub use futures::{ActiveMessage, AsyncWorker, Pending};
 use sleep::Sleeper;
 pub use view::View;
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::Worker;
-use crate::{Active, Buffer, Match, Message, Request};
+use crate::protocol::seconds;
+use crate::{Active, Buffer, Error, ErrorKind, Match, Message, Request, Result};
 
 impl Worker {
     /// Posts a receive for the oldest tagged message that matches, into the buffer's current
@@ -21,6 +22,17 @@ impl Worker {
     /// length is known before it is received. It makes no progress.
     pub fn probe(&mut self, what: impl Into<Match>) -> Option<Message> {
         self.protocol.probe(what.into().key())
+    }
+
+    /// Makes progress until [`probe`](Self::probe) would give a message, or fails with `TimedOut`.
+    /// With a [source](Match::source), it also fails when that endpoint closes or fails, and that
+    /// peer is probed from then on as a [watched](Self::watch) one is.
+    pub fn wait_message(&mut self, what: impl Into<Match>, timeout: Duration) -> Result<Message> {
+        let key = what.into().key();
+        self.block(timeout, |worker| worker.protocol.next_message(key)).unwrap_or_else(|| {
+            let text = format!("no such message came in {}", seconds(timeout));
+            Err(Error::new(ErrorKind::TimedOut, text))
+        })
     }
 
     /// Receives that very message, as [`recv`](Self::recv) would.

@@ -7,6 +7,9 @@ use crate::logic::frame::Envelope;
 use crate::protocol::{Found, Outgoing, Quick};
 use crate::{Buffer, Endpoint, ErrorKind, Request, Result};
 
+/// How long a send waits for a peer that is reading, before it copies the message to the backlog.
+const LINGER: Duration = Duration::from_micros(200);
+
 impl Worker {
     /// Sends a tagged message of any length. The bytes are copied before this returns.
     ///
@@ -52,7 +55,7 @@ impl Worker {
             return self.send_bare::<true, true>(to, id.into(), data);
         }
         let envelope = Envelope::Active { id, header };
-        if self.protocol.has_streams() && self.send_on_stream(to, envelope, data) {
+        if self.protocol.has_streams() && self.send_on_stream(to, envelope, data, LINGER) {
             return Ok(());
         }
         self.send_copy(to, Outgoing::Message(envelope), data)
@@ -175,7 +178,7 @@ impl Worker {
     ) -> Result<()> {
         if self.protocol.has_streams()
             && (self.protocol.send_on_ring(to, bare::<IS_ACTIVE>(tag), data)
-                || MAY_QUEUE && self.send_on_stream(to, bare::<IS_ACTIVE>(tag), data))
+                || MAY_QUEUE && self.send_on_stream(to, bare::<IS_ACTIVE>(tag), data, LINGER))
         {
             return Ok(());
         }

@@ -23,7 +23,7 @@ pub(super) struct Sleeper {
     has_streams: bool,
 }
 
-fn failed(errno: nix::Error) -> Error {
+pub(super) fn failed(errno: nix::Error) -> Error {
     Error::io("preparing the worker to sleep", &errno.into())
 }
 
@@ -111,7 +111,7 @@ impl Worker {
     }
 
     /// As `arm`, for a sleep of at most `limit`, which a waker alone does not prevent.
-    fn arm_for(&mut self, limit: Duration) -> Result<bool> {
+    pub(super) fn arm_for(&mut self, limit: Duration) -> Result<bool> {
         // It is empty unless someone rang.
         let _ = self.sleeper()?.bell.read();
         let now = self.context.shared.now();

@@ -6,9 +6,6 @@ use super::Worker;
 use crate::logic::frame::Envelope;
 use crate::{Active, Endpoint};
 
-/// How long a send waits for a peer that is reading, before it copies the message to the backlog.
-const LINGER: Duration = Duration::from_micros(200);
-
 impl Worker {
     /// Makes progress, unless the last poll has left an active message in a ring, and leaves them too.
     #[inline]
@@ -43,10 +40,16 @@ impl Worker {
         handled
     }
 
-    /// Sends the message with no copy in the backlog, if that takes at most a moment. Credit and room
+    /// Sends the message with no copy in the backlog, if that takes at most `linger`. Credit and room
     /// come only to a worker that polls, which one that only sends would not.
     #[inline(never)]
-    pub(super) fn send_on_stream(&mut self, to: Endpoint, envelope: Envelope, data: &[u8]) -> bool {
+    pub(super) fn send_on_stream(
+        &mut self,
+        to: Endpoint,
+        envelope: Envelope,
+        data: &[u8],
+        linger: Duration,
+    ) -> bool {
         let mut start = None;
         while let Some(is_backed_up) = self.protocol.is_stream_backed_up(to, data.len()) {
             if self.protocol.try_send(to, envelope, data).is_ok() {
@@ -54,7 +57,7 @@ impl Worker {
             }
             self.progress();
             let now = Instant::now();
-            let longest = LINGER.min(self.context.shared.settings.spin_time);
+            let longest = linger.min(self.context.shared.settings.spin_time);
             if is_backed_up || now - *start.get_or_insert(now) >= longest {
                 break;
             }

@@ -8,10 +8,10 @@ use crate::protocol::seconds;
 use crate::{Completion, Error, ErrorKind, Failure, Payload, Request};
 
 /// Polls between two readings of the clock.
-const POLLS: usize = 32;
+pub(super) const POLLS: usize = 32;
 /// With nothing to do, a wait spins for this long, and then yields its processor between polls
 /// until the context's spin time is up.
-const SPIN: Duration = Duration::from_micros(20);
+pub(super) const SPIN: Duration = Duration::from_micros(20);
 /// A host that gives no completion events has naps in the place of sleep.
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
@@ -122,7 +122,7 @@ impl Worker {
     /// Polls in close succession keep taking a line, or a socket's lock, from whoever is about to
     /// bring the news.
     #[inline(always)]
-    fn pause(&self) {
+    pub(super) fn pause(&self) {
         let count = if self.protocol.has_only_sockets() { 8 } else { 1 };
         (0..count).for_each(|_| std::hint::spin_loop());
     }

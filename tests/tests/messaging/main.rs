@@ -14,6 +14,7 @@ mod counters;
 mod credits;
 mod fabric;
 mod failures;
+mod futures;
 mod gpu;
 mod guards;
 mod heap;

@@ -98,6 +98,19 @@ impl Queues {
         }
     }
 
+    /// Puts `slot` at the front of `key`'s queue.
+    pub fn push_front(&mut self, slots: &mut [impl Linked], slot: u32, key: Key) {
+        self.push(slots, slot, key);
+        let bucket = self.bucket(&key);
+        let (head, before) = self.find(slots, bucket, &key);
+        // The queue is a ring, so its last becomes its first.
+        slots[slot as usize].link_mut().chain = slots[head as usize].link().chain;
+        match slots.get_mut(before as usize) {
+            Some(before) => before.link_mut().chain = slot,
+            None => self.buckets[bucket] = slot,
+        }
+    }
+
     /// Takes `slot` out of its queue, wherever in it it is.
     #[inline(always)]
     pub fn remove(&mut self, slots: &mut [impl Linked], slot: u32) {

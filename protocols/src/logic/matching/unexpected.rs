@@ -6,6 +6,8 @@ use super::{Key, Shape};
 /// The most shapes that are indexed at once. One more replaces the one that was used longest ago,
 /// at the cost of a pass over the waiting messages.
 const INDEXES: usize = 8;
+/// The order of the first message to arrive. Those that are put back have lower ones.
+const FIRST: u64 = 1 << 63;
 
 /// Every waiting message, by its key under one shape.
 struct Index {
@@ -15,13 +17,20 @@ struct Index {
 }
 
 impl Index {
+    /// Makes room for the message, and gives its key.
     #[inline]
-    fn push(&mut self, slot: u32, message: &Waiting) {
+    fn admit(&mut self, slot: u32, message: &Waiting) -> Key {
         if self.links.len() <= slot as usize {
             self.links.resize((slot as usize + 1).next_power_of_two(), Link::default());
             self.queues.fit(&mut self.links);
         }
-        self.queues.push(&mut self.links, slot, self.shape.key(message.tag, message.source));
+        self.shape.key(message.tag, message.source)
+    }
+
+    #[inline]
+    fn push(&mut self, slot: u32, message: &Waiting) {
+        let key = self.admit(slot, message);
+        self.queues.push(&mut self.links, slot, key);
     }
 }
 
@@ -40,6 +49,8 @@ pub struct Unexpected {
     waiting: Vec<Option<Waiting>>,
     /// The one that was used last comes first.
     indexes: Vec<Index>,
+    /// If there is one, it gets the tag and source of each message that begins to wait.
+    pub journal: Option<Vec<(u64, u64)>>,
 }
 
 impl Unexpected {
@@ -48,16 +59,41 @@ impl Unexpected {
         self.count == 0
     }
 
-    pub fn push(&mut self, slot: u32, tag: u64, source: u64) {
+    #[inline]
+    fn admit(&mut self, slot: u32, message: Waiting) {
         if self.waiting.len() <= slot as usize {
             self.waiting.resize((slot as usize + 1).next_power_of_two(), None);
         }
-        let message = Waiting { tag, source, order: self.arrivals };
         self.waiting[slot as usize] = Some(message);
-        self.arrivals += 1;
         self.count += 1;
+        if let Some(journal) = &mut self.journal {
+            journal.push((message.tag, message.source));
+        }
+    }
+
+    pub fn push(&mut self, slot: u32, tag: u64, source: u64) {
+        let message = Waiting { tag, source, order: FIRST + self.arrivals };
+        self.arrivals += 1;
+        self.admit(slot, message);
         for index in &mut self.indexes {
             index.push(slot, &message);
+        }
+    }
+
+    /// Puts a message ahead of all but those that were put back with a lower `order`.
+    pub fn put_back(&mut self, slot: u32, tag: u64, source: u64, order: u64) {
+        let message = Waiting { tag, source, order };
+        self.admit(slot, message);
+        let is_older = |&slot: &u32| self.waiting[slot as usize].is_some_and(|it| it.order < order);
+        for index in &mut self.indexes {
+            let key = index.admit(slot, &message);
+            let Index { queues, links, .. } = index;
+            let mut front = Vec::new();
+            while queues.front(links, &key).filter(is_older).is_some() {
+                front.extend(queues.pop(links, &key));
+            }
+            front.push(slot);
+            front.into_iter().rev().for_each(|slot| queues.push_front(links, slot, key));
         }
     }
 

@@ -4,7 +4,7 @@
 use crate::Endpoint;
 use crate::logic::credits::eager_cost;
 use crate::logic::frame::{Envelope, Frame, HEADER};
-use crate::protocol::op::{Op, unlist};
+use crate::protocol::op::{Op, announce, unlist};
 use crate::protocol::recv::{Arrival, Place};
 use crate::protocol::{Owner, Peer, Protocol, Stage};
 use crate::transport::Link;
@@ -37,7 +37,10 @@ impl Protocol {
                 let op = &mut ops[slot as usize];
                 let room = op.buffer.as_ref()?.memory();
                 if room.len() < len || op.owner != Owner::Request {
-                    return None;
+                    if room.len() < len || op.owner != Owner::Sleeper {
+                        return None;
+                    }
+                    announce(op, slot, &mut self.awaited);
                 }
                 // SAFETY: the ring has the bytes of any plain frame, and the buffer is the receive's.
                 unsafe { copy(room.cast().as_ptr(), data, len) };

@@ -153,3 +153,24 @@ conformance! {
     a_dropped_worker_frees_gpu_memory_only_after_its_copies,
     a_copy_that_fails_ends_its_request_and_the_peers,
 }
+
+#[test]
+fn the_message_of_a_dropped_future_moves_between_host_and_gpu() {
+    let Some(gpus) = gpus() else { return };
+    let mut pair = Setup::threaded().pair();
+    pair.send_copy(1, PIECES);
+    let worker = pair.b.worker.into_async().unwrap();
+    let empty = || on_gpu(gpus.staged, &vec![0; PIECES]);
+    crate::rig::beside(&mut pair.a, || {
+        futures_executor::block_on(async {
+            drop(worker.recv_message_gpu(worker.next_message(1).await.unwrap(), empty()));
+            let got = worker.recv(1, bellpull::Buffer::new(PIECES)).await.unwrap();
+            assert!(got.bytes() == pattern(1, PIECES));
+        })
+    });
+    pair.a.send(pair.to_b, 3, b"ding").unwrap();
+    futures_executor::block_on(async {
+        drop(worker.recv_message(worker.next_message(3).await.unwrap(), bellpull::Buffer::new(4)));
+        assert_eq!(worker.recv_gpu(3, empty()).await.unwrap().to_vec().unwrap(), b"ding");
+    });
+}

@@ -1,0 +1,85 @@
+//! Active messages, as values that a task can hold.
+
+use std::fmt;
+
+use super::{AsyncWorker, Want};
+use crate::protocol::{Arrival, Body};
+use crate::{Endpoint, Message, Worker};
+
+/// An active message, from [`AsyncWorker::next_active`]. Dropping it discards the message.
+pub struct ActiveMessage {
+    arrival: Arrival,
+    /// The claim to its data, if that is with the sender.
+    offer: Option<Message>,
+}
+
+impl Worker {
+    #[inline]
+    fn take_active(&mut self) -> Option<ActiveMessage> {
+        let mut arrival = self.protocol.next_active()?;
+        let is_offer = matches!(arrival.body(), Body::Offered(_));
+        let offer = is_offer.then(|| self.protocol.keep_active(&arrival));
+        self.protocol.handled_in_place(&arrival, is_offer);
+        arrival.forget_credit();
+        Some(ActiveMessage { arrival, offer })
+    }
+}
+
+impl AsyncWorker {
+    /// Waits for the oldest active message, from any endpoint.
+    #[inline]
+    pub async fn next_active(&self) -> ActiveMessage {
+        self.until(|worker| worker.take_active().ok_or(Want::Active)).await
+    }
+
+    /// Makes an active message of any size one that [`recv_message`](Self::recv_message) can put
+    /// in a buffer.
+    pub fn keep(&self, active: ActiveMessage) -> Message {
+        let copy = || self.shared.call(|state| state.worker.protocol.keep_active(&active.arrival));
+        active.offer.unwrap_or_else(copy)
+    }
+}
+
+impl ActiveMessage {
+    /// The endpoint that it came from, to which a reply can go.
+    #[inline]
+    pub fn peer(&self) -> Endpoint {
+        self.arrival.peer
+    }
+
+    /// The id that it was sent with.
+    #[inline]
+    pub fn id(&self) -> u32 {
+        self.arrival.tag as u32
+    }
+
+    /// The header that it was sent with.
+    #[inline]
+    pub fn header(&self) -> &[u8] {
+        self.arrival.header()
+    }
+
+    /// The length of its data. That is the peer's word, so check it before allocating.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.arrival.body().len()
+    }
+
+    /// Whether it has no data.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Its data, if that came with it. Otherwise [`AsyncWorker::keep`] and `recv_message` fetch it.
+    #[inline]
+    pub fn data(&self) -> Option<&[u8]> {
+        if let Body::Here(data) = self.arrival.body() { Some(data) } else { None }
+    }
+}
+
+impl fmt::Debug for ActiveMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ActiveMessage(id {}, {} bytes, from {:?})", self.id(), self.len(), self.peer())
+    }
+}
