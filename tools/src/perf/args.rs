@@ -53,6 +53,10 @@ pub struct Args {
     #[arg(long)]
     pub verify: bool,
 
+    /// Send and receive through futures, on tokio. For tag_lat, tag_bw, am_lat and am_bw
+    #[arg(long = "async")]
+    pub is_async: bool,
+
     /// What carries the messages
     #[arg(long, value_enum, default_value_t = Transport::Auto)]
     pub transport: Transport,
@@ -125,6 +129,8 @@ impl Args {
             "all_to_all takes no --listen or --connect: use --processes, or mpirun or srun".into()
         } else if !is_mesh && is_many {
             format!("{name} has 2 ranks in 2 processes; --test all_to_all takes other numbers")
+        } else if self.is_async && (is_mesh || self.test.is_one_sided()) {
+            format!("--async is for tag_lat, tag_bw, am_lat and am_bw, not {name}")
         } else if self.transport.is_cardless() && self.names_a_card() {
             "shm and tcp use no card, so they take no --device, --peer-device, --fault, --pcap or --address".into()
         } else if let Some(why) = self.size.iter().find_map(|&size| self.test.objection(size)) {

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::ops::Deref;
 
 use bellpull::{
-    Access, Buffer, Completion, Context, Endpoint, Exposed, GpuBuffer, Match, Message, Payload,
-    RemoteKey, Request, Worker,
+    Access, AsyncWorker, Buffer, Completion, Context, Endpoint, Exposed, GpuBuffer, Match, Message,
+    Payload, Pending, RemoteKey, Request, Worker,
 };
 
 use super::args::Memory;
@@ -20,7 +20,7 @@ const SHORT: usize = 32 << 10;
 /// Where a one-sided operation goes.
 pub type Target<'a> = (Endpoint, &'a RemoteKey, u64);
 
-pub trait Cargo: Payload + Sized {
+pub trait Cargo: Payload + Send + Sized + 'static {
     type Exposed: Deref<Target = Exposed>;
 
     fn make(memory: Memory, context: &Context, len: usize) -> Result<Self>;
@@ -44,6 +44,11 @@ pub trait Cargo: Payload + Sized {
     fn fetch_add(self, worker: &mut Worker, target: Target, add: u64) -> Request<Self>;
     fn compare_swap(self, worker: &mut Worker, target: Target, old: u64, new: u64)
     -> Request<Self>;
+
+    /// With no tag, it is an active message.
+    fn send_async(self, worker: &AsyncWorker, to: Endpoint, tag: Option<u64>) -> Pending<'_, Self>;
+    fn recv_async(self, worker: &AsyncWorker, what: Match) -> Pending<'_, Self>;
+    fn recv_message_async(self, worker: &AsyncWorker, message: Message) -> Pending<'_, Self>;
 }
 
 /// The calls of [`Cargo`], given the worker's names for them.
@@ -89,6 +94,27 @@ macro_rules! calls {
             new: u64,
         ) -> Request<Self> {
             worker.$swap(to.0, to.1, to.2, old, new, self)
+        }
+
+        fn send_async(
+            self,
+            worker: &AsyncWorker,
+            to: Endpoint,
+            tag: Option<u64>,
+        ) -> Pending<'_, Self> {
+            match tag {
+                Some(tag) => worker.$send(to, tag, self),
+                None => worker.$active(to, 0, &[], self),
+            }
+        }
+
+        #[inline(always)]
+        fn recv_async(self, worker: &AsyncWorker, what: Match) -> Pending<'_, Self> {
+            worker.$recv(what, self)
+        }
+
+        fn recv_message_async(self, worker: &AsyncWorker, message: Message) -> Pending<'_, Self> {
+            worker.$message(message, self)
         }
     };
 }

@@ -4,6 +4,7 @@ mod all_to_all;
 mod args;
 mod device;
 mod environment;
+mod futures;
 mod job;
 mod memory;
 mod one_sided;

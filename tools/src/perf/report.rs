@@ -103,6 +103,8 @@ pub struct Report {
     /// Whether either side is the model, whose timings say nothing about a card.
     pub model: bool,
     pub test: Test,
+    #[serde(rename = "async")]
+    pub is_async: bool,
     pub memory: Memory,
     /// The path of the leading side's GPU memory, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -147,6 +149,7 @@ impl Report {
                 || (is_in_guest(device) && !is_cardless),
             peer_device,
             test: args.test,
+            is_async: args.is_async,
             memory: args.memory,
             gpu_route: None,
             verified: args.verify,
@@ -168,7 +171,8 @@ impl Display for Report {
         } else {
             format!(", from {card} to {peer}")
         };
-        writeln!(f, "{} over {}{ends}", self.test.name(), plain(transport))?;
+        let how = if self.is_async { ", async," } else { "" };
+        writeln!(f, "{}{how} over {}{ends}", self.test.name(), plain(transport))?;
         writeln!(
             f,
             "Why {}: {}.",

@@ -7,12 +7,12 @@ use hdrhistogram::Histogram;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::args::{ATOMIC_SIZE, Args, Memory, Test};
-use super::device;
 use super::memory::{Cargo, gpu_route};
 use super::one_sided::OneSided;
 use super::report::{Choice, Latency, Packets, Report, Row, histogram};
 use super::session::{Order, Round, Session};
 use super::traffic::{Buffers, Traffic};
+use super::{device, futures};
 use crate::outcome::{Failure, Result};
 
 const SWEEP: [u64; 8] = [8, 64, 512, 4 << 10, 8 << 10, 32 << 10, 256 << 10, 1 << 20];
@@ -95,6 +95,11 @@ fn follow_round(
     round: Round,
 ) -> Result<()> {
     match round.test {
+        _ if round.is_async => {
+            buffers.provide_for_messages(session, &round, false)?;
+            session.tell(&())?;
+            futures::play(session, buffers, round, false, |_| {}).map(drop)
+        }
         Test::PutLat => answer(OneSided::new(session, buffers, round, false)?, round),
         test if test.is_one_sided() => {
             let mut target = OneSided::new(session, buffers, round, false)?;
@@ -160,6 +165,7 @@ impl<B: Cargo> Leader<'_, B> {
             is_stream: args.test.is_stream(),
             memory: args.memory,
             verify: true,
+            is_async: args.is_async,
         };
         let (warm, timing) = self.warm_up(round)?;
         let fitting = (warm as f64 * MEASURE.div_duration_f64(timing.elapsed)) as u64;
@@ -202,10 +208,29 @@ impl<B: Cargo> Leader<'_, B> {
         self.session.tell(&Order::Run(round))?;
         let Self { session, buffers, bar } = self;
         match round.test.is_one_sided() {
+            _ if round.is_async => time_async(session, buffers, round, bar, steps),
             true => time(OneSided::new(session, buffers, round, true)?, round, bar, steps),
             false => time(Traffic::new(session, buffers, round, true)?, round, bar, steps),
         }
     }
+}
+
+fn time_async(
+    session: &mut Session,
+    buffers: &mut Buffers<impl Cargo>,
+    round: Round,
+    bar: &ProgressBar,
+    steps: u64,
+) -> Result<Timing> {
+    buffers.provide_for_messages(session, &round, true)?;
+    session.hear::<()>()?;
+    let (start, first) = (Instant::now(), bar.position());
+    let show = |done| bar.set_position(first + steps * done / round.count);
+    let round_trips = futures::play(session, buffers, round, true, show)?;
+    session.hear::<()>()?;
+    let elapsed = start.elapsed();
+    show(round.count);
+    Ok(Timing { elapsed, round_trips })
 }
 
 fn time(mut moves: impl Moves, round: Round, bar: &ProgressBar, steps: u64) -> Result<Timing> {

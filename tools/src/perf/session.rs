@@ -32,6 +32,7 @@ pub struct Round {
     pub is_stream: bool,
     pub memory: Memory,
     pub verify: bool,
+    pub is_async: bool,
 }
 
 impl Round {
@@ -39,6 +40,7 @@ impl Round {
         let is_sound = self.size <= MAX_SIZE
             && self.count <= MAX_ITERS
             && (1..=MAX_WINDOW).contains(&self.window)
+            && !(self.is_async && self.test.is_one_sided())
             && self.test.objection(self.size).is_none();
         let text = "the other side asked for a round that is over the limits";
         if is_sound { Ok(()) } else { Err(Failure::run(text)) }
@@ -83,6 +85,10 @@ pub const fn of_kind(tag: u64) -> Match {
     Match::tag(tag).mask(KIND)
 }
 
+pub fn wrong_tag(tag: u64) -> Failure {
+    Failure::run(format_args!("verification failed: a message has the tag {tag:#x}"))
+}
+
 /// Says what has become of the other side, if that is known without the fabric.
 pub type Watch = Box<dyn FnMut() -> Option<Failure>>;
 
@@ -119,19 +125,29 @@ impl Session {
             if let Some(value) = attempt(&mut self.worker)? {
                 return Ok(value);
             }
-            if let Some(failure) = (self.watch)() {
-                return Err(failure);
-            }
-            if self.worker.state(self.peer)? == bellpull::State::Closed {
-                return Err(Failure::run("the other side closed the connection"));
-            }
-            if since.get_or_insert_with(Instant::now).elapsed() >= self.patience {
-                let seconds = self.patience.as_secs_f32();
-                return Err(Failure::run(format_args!(
-                    "timed out: nothing came from the other side for {seconds:.1} s"
-                )));
-            }
+            self.check_other_side(self.worker.state(self.peer), &mut since)?;
         }
+    }
+
+    /// Fails if it is no use waiting on, with the connection in that `state` and nothing new `since`.
+    pub fn check_other_side(
+        &mut self,
+        state: bellpull::Result<bellpull::State>,
+        since: &mut Option<Instant>,
+    ) -> Result<()> {
+        if let Some(failure) = (self.watch)() {
+            return Err(failure);
+        }
+        if state? == bellpull::State::Closed {
+            return Err(Failure::run("the other side closed the connection"));
+        }
+        if since.get_or_insert_with(Instant::now).elapsed() >= self.patience {
+            let seconds = self.patience.as_secs_f32();
+            return Err(Failure::run(format_args!(
+                "timed out: nothing came from the other side for {seconds:.1} s"
+            )));
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -155,10 +171,7 @@ impl Session {
     ) -> Result<Completion<B>> {
         let mut first = Some(first);
         self.persist(|worker| match first.take().unwrap_or_else(|| worker.wait(request, GLANCE)) {
-            Ok(completion) if completion.tag() & !KIND != 0 => Err(Failure::run(format_args!(
-                "verification failed: a message has the tag {:#x}",
-                completion.tag()
-            ))),
+            Ok(completion) if completion.tag() & !KIND != 0 => Err(wrong_tag(completion.tag())),
             Ok(completion) => Ok(Some(completion)),
             Err(failure) if failure.kind() != ErrorKind::TimedOut => Err(failure.into()),
             Err(_) => Ok(None),

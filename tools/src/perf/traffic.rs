@@ -15,7 +15,7 @@ use crate::outcome::{Failure, Result};
 pub struct Buffers<B> {
     size: usize,
     pub outgoing: Vec<B>,
-    incoming: Vec<B>,
+    pub incoming: Vec<B>,
 }
 
 impl<B> Default for Buffers<B> {
@@ -25,6 +25,20 @@ impl<B> Default for Buffers<B> {
 }
 
 impl<B: Cargo> Buffers<B> {
+    pub fn provide_for_messages(
+        &mut self,
+        session: &Session,
+        round: &Round,
+        leads: bool,
+    ) -> Result<()> {
+        let (outgoing, incoming) = match (round.is_stream, leads) {
+            (false, _) => (1, 1),
+            (true, true) => (round.window as usize, 0),
+            (true, false) => (0, round.window as usize),
+        };
+        self.provide(session, round, outgoing, incoming)
+    }
+
     /// Makes sure of enough buffers for each direction.
     pub fn provide(
         &mut self,
@@ -90,15 +104,11 @@ impl<'a, B: Cargo> Traffic<'a, B> {
         leads: bool,
     ) -> Result<Self> {
         let window = round.window as usize;
-        let (outgoing, incoming) = match (round.is_stream, leads) {
-            (false, _) => (1, 1),
-            (true, true) => (window, 0),
-            (true, false) => (0, window),
-        };
-        buffers.provide(session, &round, outgoing, incoming)?;
+        buffers.provide_for_messages(session, &round, leads)?;
+        let has_none = round.test.is_active() || round.is_stream && leads;
         let mut traffic = Self {
             is_short: round.size as usize <= session.worker.max_try_send(session.peer)?,
-            unposted: if incoming == 0 || round.test.is_active() { 0 } else { round.count },
+            unposted: if has_none { 0 } else { round.count },
             session,
             buffers,
             round,
@@ -257,7 +267,7 @@ impl<B: Cargo> Moves for Traffic<'_, B> {
 
 /// Counts a message in, and checks it.
 #[inline(always)]
-fn accept<'a>(
+pub fn accept<'a>(
     round: &Round,
     received: &mut u64,
     len: usize,

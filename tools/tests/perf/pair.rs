@@ -51,6 +51,21 @@ fn every_test_runs_over_shared_memory_and_tcp_with_no_model() {
 }
 
 #[test]
+fn async_runs_verify_every_kind_of_message_and_refuse_other_tests() {
+    for transport in ["shm", "tcp", "rc", "ud"] {
+        for test in ["tag_lat", "tag_bw", "am_lat", "am_bw"] {
+            let report = succeeds(&format!(
+                "--async --transport {transport} --test {test} --verify --iters 40 --size 8 --size 100K"
+            ));
+            assert_eq!([&report["async"], &report["verified"]], [true, true]);
+            assert!(report["latency_ns"]["p50"].as_u64().unwrap() > 0);
+        }
+    }
+    fails("--async --test get", 2, "--async is for");
+    fails("--async --fault corrupt=0.2 --size 4K --verify --timeout 2", 1, "");
+}
+
+#[test]
 fn every_test_verifies_inline_eager_and_large_messages() {
     for (test, messages, memory) in [
         ("tag_lat", 2., "heap"),
