@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use bellpull_provider::internal::{Path, PathRequest, pin_this_thread};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::{Embedded, Shared};
 use crate::mailbox::{Mailbox, SOCKETS, lock};
@@ -67,10 +68,13 @@ impl Helper {
 
         let ((jobs, queue), (report, pinned)) = (channel(), channel());
         let (shared, theirs) = (shared.clone(), signals.clone());
+        // It inherits the mask, so a signal that is meant to end a program's own wait is not lost here.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
         let thread = std::thread::Builder::new().name("bellpull".into()).spawn(move || {
             let _ = report.send(cpu.map_or(Ok(()), pin));
             run(&shared, &theirs, &queue);
         });
+        let _ = mask.and_then(|mask| mask.thread_set_mask());
         let thread = thread.map_err(|error| Error::io(starting, &error))?;
         let helper = Self { signals, running: Some((jobs, thread)), process: std::process::id() };
         pinned.recv().unwrap_or(Ok(()))?;
