@@ -1,6 +1,7 @@
 //! The `bellpull` command.
 
 mod compat;
+mod completions;
 mod explain;
 mod model;
 mod outcome;
@@ -11,7 +12,7 @@ mod probe;
 use std::process::ExitCode;
 
 use bellpull::settings::Environment;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Messages over ConnectX cards, with no kernel on the data path.
 ///
@@ -35,6 +36,7 @@ enum Command {
     Explain(explain::Args),
     /// The software ConnectX
     Model(model::Args),
+    Completions(completions::Args),
 }
 
 /// Tells of the `BELLPULL_*` variables that are wrong or unknown, and starts the log.
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
         Command::Compat(args) => compat::run(&args, json),
         Command::Explain(args) => explain::run(&args, json),
         Command::Model(args) => model::run(&args, json),
+        Command::Completions(args) => completions::run(&args, json, Cli::command()),
     };
     outcome.map_or_else(|failure| failure.report(json), |()| ExitCode::SUCCESS)
 }
