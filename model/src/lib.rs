@@ -19,6 +19,8 @@ mod stock;
 mod transport;
 mod wire;
 
+use bellpull_driver::host::lock;
+
 #[cfg(feature = "serve")]
 #[doc(hidden)]
 pub use serve::Server;
@@ -33,8 +35,3 @@ pub use {
     record::Record,
     wire::{Fabric, Packet, Station, Wire, fuzz},
 };
-
-/// Locks a mutex. A panic elsewhere should not spread to every user of a card or a wire.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

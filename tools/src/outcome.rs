@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use bellpull::ErrorKind;
+pub use bellpull_driver::error::plain;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -64,13 +65,6 @@ pub fn print(line: impl Display) {
 /// A line on standard error. It is one write, so that the lines of several processes do not mix.
 pub fn note(line: impl Display) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-/// Text from a user, a peer or a card, with nothing in it that a terminal would obey.
-pub fn plain(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-        .collect()
 }
 
 /// `text` in lines for a terminal: the first after `label`, the others under it.

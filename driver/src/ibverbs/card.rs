@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::abi::{DeviceAttr, ibv_access, ibv_offset};
 use super::calls::Operations;
@@ -12,6 +12,7 @@ use super::events::Channel;
 use super::library::{Context, Handle, made, status};
 use crate::card::*;
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::lock;
 use crate::kernel::{self, advice};
 use crate::memory::{Arena, Block};
 
@@ -109,7 +110,7 @@ impl VerbsCard {
         if self.context.is_forked() {
             return Err(self.invalid("it was opened before a fork: the child must open it again"));
         }
-        Ok(self.state.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(lock(&self.state))
     }
 
     pub(super) fn named(&self, error: Error) -> Error {

@@ -1,10 +1,11 @@
 //! A back end that passes everything on, and notes where the provider's rings are.
 
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bellpull_driver::card::*;
 use bellpull_driver::error::{Error, ErrorKind, Result};
+use bellpull_driver::host::lock;
 use bellpull_driver::pci::PciCard;
 
 use crate::cuda;
@@ -58,7 +59,7 @@ pub(super) struct Tap {
 
 impl Tap {
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.seen)
     }
 
     fn note<T>(&self, result: Result<T>) -> Result<T> {

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use bellpull_driver::format::cmd_status;
+use bellpull_driver::host::lock;
 
 /// For the folder of each command, how many refusals it showed when last read.
 static COUNTS: Mutex<BTreeMap<PathBuf, u64>> = Mutex::new(BTreeMap::new());
@@ -28,12 +29,12 @@ pub fn follow(bus_address: &str) {
     let commands = Path::new("/sys/kernel/debug/mlx5").join(bus_address).join("commands");
     let folders = fs::read_dir(commands).into_iter().flatten().flatten().map(|entry| entry.path());
     let counts = folders.filter_map(|folder| Some((folder.clone(), number(&folder, REFUSALS)?)));
-    COUNTS.lock().unwrap_or_else(PoisonError::into_inner).extend(counts);
+    lock(&COUNTS).extend(counts);
 }
 
 /// What has been refused since the last call, or `None` if that cannot be known.
 pub fn new_refusals() -> Option<Vec<String>> {
-    let mut counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut counts = lock(&COUNTS);
     let mut refusals = Vec::new();
     for (folder, before) in counts.iter_mut() {
         let now = number(folder, REFUSALS)?;

@@ -2,8 +2,9 @@
 //! about to go to the card, and what could not be destroyed when its owner was dropped.
 
 use std::fmt::{Debug, Display};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use bellpull_driver::host::lock;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -32,7 +33,7 @@ pub fn step(what: impl Display) {
 /// Runs `work`, which also fails if the card would not let go of something meanwhile.
 pub fn closely<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = work();
-    match (outcome, TROUBLE.lock().unwrap_or_else(PoisonError::into_inner).take()) {
+    match (outcome, lock(&TROUBLE).take()) {
         (Ok(_), Some(trouble)) => Err(Problem::other(trouble)),
         (outcome, _) => outcome,
     }
@@ -78,7 +79,7 @@ impl Subscriber for Watcher {
             && *about.level() == Level::WARN
             && about.target() != HARMLESS
         {
-            let mut trouble = TROUBLE.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut trouble = lock(&TROUBLE);
             trouble.get_or_insert(format!("{}: {cause}", fields.message));
         }
     }

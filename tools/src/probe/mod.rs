@@ -3,6 +3,7 @@
 mod diff;
 mod findings;
 mod gpus;
+mod host;
 mod listing;
 mod live;
 mod pair;
@@ -156,7 +157,7 @@ fn is_profile(file: &Path) -> bool {
 }
 
 fn this_host(args: &Args, prober: &Prober) -> Result<Report> {
-    let mut report = Report::new(Some(sysfs::host()), Vec::new(), Vec::new());
+    let mut report = Report::new(Some(host::describe()), Vec::new(), Vec::new());
     // Each card is closed before the next is opened, unless it is to be saved.
     let keep =
         |probed: Probed| Probed { open: probed.open.filter(|_| args.save.is_some()), ..probed };

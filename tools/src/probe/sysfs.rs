@@ -1,4 +1,4 @@
-//! What sysfs and procfs say of the host and of a card. None of it takes a privilege.
+//! What sysfs and procfs say of a card. None of it takes a privilege.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 use bellpull::raw::gpu::Distance;
 use bellpull::raw::internal::host::GpuDriver;
 use bellpull::raw::internal::this_host;
-use bellpull_driver::{locked, memory};
 
-use super::report::{Bond, Device, GpuDirect, Host, Numbers, Pcie, Port};
+use super::report::{Bond, Device, GpuDirect, Numbers, Pcie, Port};
 use super::values::{self, number};
 
-const LIBRARIES: [&str; 4] = ["libibverbs", "libmlx5", "librdmacm", "libcuda"];
 const NVIDIA: u64 = 0x10de;
 /// The top byte of a display or 3D controller's PCI class.
 const DISPLAY_CLASS: u64 = 0x03;
@@ -43,63 +41,15 @@ fn value<T: TryFrom<u64>>(file: impl AsRef<Path>) -> Option<T> {
     number(&text(file)?)?.try_into().ok()
 }
 
-fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
 
-fn file_name(path: &Path) -> Option<String> {
+pub fn file_name(path: &Path) -> Option<String> {
     Some(path.file_name()?.to_string_lossy().into_owned())
-}
-
-pub fn host() -> Host {
-    let machine = this_host();
-    let system = text("/etc/os-release").and_then(|release| {
-        let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
-        Some(name.trim_matches('"').to_owned())
-    });
-    let folders = library_folders();
-    let libraries: std::collections::BTreeMap<_, _> =
-        LIBRARIES.into_iter().map(|name| (name, library(&folders, name))).collect();
-    // libibverbs.so.1.14.44.0 is from rdma-core 44.0.
-    let release = |version: &String| Some(version.splitn(3, '.').nth(2)?.to_owned());
-    Host {
-        bellpull: env!("CARGO_PKG_VERSION"),
-        system,
-        kernel: text("/proc/sys/kernel/osrelease"),
-        mlx5_core: Some(machine.driver.clone()).filter(|version| !version.is_empty()),
-        rdma_core: libraries["libibverbs"].as_ref().and_then(release).filter(|it| it.contains('.')),
-        libraries,
-        architecture: std::env::consts::ARCH,
-        cpu: Some(machine.cpu.clone()).filter(|brand| !brand.is_empty()),
-        page_size: memory::page_size(),
-        locked_memory_limit: locked::limit(),
-        iommu: !entries("/sys/kernel/iommu_groups").is_empty(),
-        gpu_driver: text("/sys/module/nvidia/version"),
-        cuda: None,
-    }
-}
-
-/// Where the loader looks, in its order.
-fn library_folders() -> Vec<PathBuf> {
-    let own = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let configured = entries("/etc/ld.so.conf.d").into_iter().filter_map(text).collect::<Vec<_>>();
-    let configured = configured.iter().flat_map(|file| file.lines()).map(PathBuf::from);
-    let usual = ["/usr/lib64", "/usr/lib"].map(PathBuf::from);
-    std::env::split_paths(&own)
-        .chain(configured)
-        .chain(usual)
-        .filter(|it| it.is_absolute())
-        .collect()
-}
-
-/// A library's version, from the name of the file that its soname leads to. Nothing is loaded.
-fn library(folders: &[PathBuf], name: &str) -> Option<String> {
-    let found =
-        folders.iter().find_map(|it| it.join(format!("{name}.so.1")).canonicalize().ok())?;
-    Some(file_name(&found)?.split_once(".so.")?.1.to_owned())
 }
 
 /// Adds what an RDMA device's own folder has.
@@ -234,14 +184,14 @@ fn error_counters(port: &Path) -> Numbers {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::os::unix::fs::symlink;
 
     use super::*;
 
     const CARD: &str = "pci0000:00/0000:00:01.0/0000:01:00.0/0000:02:00.0";
 
-    fn tree(files: &[(&str, &str)], links: &[(&str, &str)]) -> tempfile::TempDir {
+    pub fn tree(files: &[(&str, &str)], links: &[(&str, &str)]) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
         let place = |name: &str| {
             let path = root.path().join(name.replace("CARD", CARD));
@@ -305,16 +255,5 @@ mod tests {
                 && !ready(false, false, "6.1.0")
                 && !gpudirect(None, "6.1").0
         );
-    }
-
-    #[test]
-    fn a_librarys_version_is_in_the_name_that_its_soname_leads_to() {
-        let root = tree(
-            &[("b/libmlx5.so.1.24.44.0", "")],
-            &[("b/libmlx5.so.1", "b/libmlx5.so.1.24.44.0")],
-        );
-        let folders = ["a", "b"].map(|folder| root.path().join(folder));
-        assert_eq!(library(&folders, "libmlx5").as_deref(), Some("1.24.44.0"));
-        assert_eq!(library(&folders, "libcuda"), None);
     }
 }
