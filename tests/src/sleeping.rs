@@ -3,7 +3,8 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use bellpull::raw::{Cq, Device, Post, UdDestination, UdQp};
+use bellpull::ErrorKind;
+use bellpull::raw::{Access, Cq, Device, Post, UdDestination, UdQp};
 
 use crate::process::open_descriptors;
 
@@ -176,4 +177,34 @@ pub fn descriptors_stay_flat(device: &Device, cycles: usize) {
     let before = open_descriptors();
     (0..cycles).for_each(|_| cycle());
     assert_eq!(open_descriptors(), before);
+}
+
+/// `Cq::wait` times out, and is then woken by a datagram that another thread sends from `sender`.
+pub fn a_wait_ends_at_its_deadline_or_a_message(device: &Device, sender: &Device) {
+    let memory = device.alloc(64, Access::LOCAL).unwrap();
+    let mut cq = device.cq().unwrap();
+    let mut qp = cq.ud_qp(1).label(9).build().unwrap();
+    // SAFETY: the memory outlives the queue pair.
+    unsafe { qp.post_recv(&[memory.sge(..).unwrap()], 5) }.unwrap();
+
+    let (start, limit) = (Instant::now(), Duration::from_millis(30));
+    assert_eq!(cq.wait(limit).unwrap_err().kind(), ErrorKind::TimedOut);
+    assert!(start.elapsed() >= limit);
+    assert_eq!(cq.wait(Duration::ZERO).unwrap_err().kind(), ErrorKind::TimedOut);
+
+    let address = qp.address();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(limit);
+            let mut cq = sender.cq().unwrap();
+            let mut qp = cq.ud_qp(2).build().unwrap();
+            let to = qp.destination(&address, 1).unwrap();
+            qp.send_inline(b"ding", &to, Post::signalled(0)).unwrap();
+            cq.wait(Duration::MAX).unwrap().result().unwrap();
+        });
+        let start = Instant::now();
+        let received = cq.wait(PATIENCE).unwrap();
+        assert!(start.elapsed() < PATIENCE, "only the deadline woke it");
+        assert_eq!((received.id(), received.label(), received.len()), (5, 9, UdQp::HEADER + 4));
+    });
 }

@@ -11,6 +11,9 @@ use crate::{ErrorKind, Result};
 const SPIN: Duration = Duration::from_micros(200);
 /// The sleep between polls where the host gives no completion events.
 const NAP: Duration = Duration::from_micros(100);
+/// The longest sleep on a software card. Its doorbells are plain memory, so what another thread
+/// posts there wakes no one.
+const DOZE: Duration = Duration::from_millis(5);
 /// One sleep is no longer than this, so that any time-out fits the system call.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
@@ -48,7 +51,10 @@ impl Cq {
             Err(_) => return std::thread::sleep(limit.min(NAP)),
         };
         let engine = self.0.owned.device.engine();
-        let limit = engine.iter().filter_map(|it| it.next_turn()).fold(limit, Duration::min);
+        let limit = match &engine {
+            Some(engine) => engine.next_turn().unwrap_or(DOZE).min(DOZE).min(limit),
+            None => limit,
+        };
         let wire = engine.as_ref().map_or(descriptor, |it| it.descriptor());
         let mut both = [descriptor, wire].map(|it| PollFd::new(it, PollFlags::POLLIN));
         // The caller polls and looks at its deadline, whatever ended the sleep.

@@ -60,3 +60,10 @@ fn an_armed_queue_wakes_its_own_descriptor_alone() {
         assert_eq!(sleeping::largest_herd(&device, if lacks.is_empty() { 20 } else { 3 }), 1);
     }
 }
+
+#[test]
+#[ignore = "runs in the guest"]
+fn a_wait_sleeps_until_its_deadline_or_a_message_from_the_other_card() {
+    let [device, sender] = open_both(&Device::builder());
+    sleeping::a_wait_ends_at_its_deadline_or_a_message(&device, &sender);
+}

@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use bellpull::ErrorKind;
-use bellpull::raw::{Access, Cq, Device, DeviceBuilder, Post, UdQp};
+use bellpull::raw::{Cq, Device, DeviceBuilder, Post};
 use bellpull_driver::pci::{PciCard, Settings};
 use bellpull_model::{Fabric, Fault, Model, Wire};
 use bellpull_tests::bench::{Bench, assert_says, profile, roce};
@@ -74,37 +74,10 @@ fn a_received_message_and_a_flush_both_wake() {
 #[test]
 fn a_wait_sleeps_until_its_deadline_or_a_message_from_another_thread() {
     let (device, _model) = open(Wire::Udp);
-    let memory = device.alloc(64, Access::LOCAL).unwrap();
-    let mut cq = device.cq().unwrap();
-    let mut qp = cq.ud_qp(1).label(9).build().unwrap();
-    // SAFETY: the memory outlives the queue pair.
-    unsafe { qp.post_recv(&[memory.sge(..).unwrap()], 5) }.unwrap();
-
-    let (start, limit) = (Instant::now(), Duration::from_millis(30));
-    assert_eq!(cq.wait(limit).unwrap_err().kind(), ErrorKind::TimedOut);
-    assert!(start.elapsed() >= limit);
-    assert_eq!(cq.wait(Duration::ZERO).unwrap_err().kind(), ErrorKind::TimedOut);
-
     // One sender shares the card, and the other reaches it over the wire.
     let (other, _other_model) = open(Wire::Udp);
-    let address = qp.address();
-    for sender in [device, other] {
-        let sending = std::thread::spawn(move || {
-            std::thread::sleep(limit);
-            let mut cq = sender.cq().unwrap();
-            let mut qp = cq.ud_qp(2).build().unwrap();
-            let to = qp.destination(&address, 1).unwrap();
-            qp.send_inline(b"ding", &to, Post::signalled(0)).unwrap();
-            cq.wait(Duration::MAX).unwrap().result().unwrap();
-        });
-        let start = Instant::now();
-        let received = cq.wait(PATIENCE).unwrap();
-        assert!(start.elapsed() < PATIENCE, "only the deadline woke it");
-        assert_eq!((received.id(), received.label(), received.len()), (5, 9, UdQp::HEADER + 4));
-        sending.join().unwrap();
-        // SAFETY: as above.
-        unsafe { qp.post_recv(&[memory.sge(..).unwrap()], 5) }.unwrap();
-    }
+    sleeping::a_wait_ends_at_its_deadline_or_a_message(&device, &device);
+    sleeping::a_wait_ends_at_its_deadline_or_a_message(&device, &other);
 }
 
 /// C5
