@@ -68,6 +68,7 @@ struct Detail {
 }
 
 /// A failure. Its text says what was tried, on which device, what came back and what to do next.
+/// It converts to an `io::Error` of the nearest kind, whose `downcast` gives it back.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
@@ -163,7 +164,6 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
-/// It has the nearest kind and the same text, and `downcast` gives the [`Error`] back.
 impl From<Error> for std::io::Error {
     fn from(error: Error) -> Self {
         use std::io::ErrorKind as Io;
