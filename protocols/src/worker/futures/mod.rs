@@ -25,7 +25,7 @@ pub use pending::Pending;
 use shared::{Seat, Shared};
 use sleepers::Want;
 
-use crate::{Context, Result, Worker};
+use crate::{Context, Counters, Endpoint, Result, Worker};
 
 /// A [`Worker`] for async code, on any executor. Tasks share it by reference, or in an `Arc`, and
 /// its futures are `Send`. It makes progress whether or not any of them is being polled.
@@ -98,6 +98,16 @@ impl AsyncWorker {
     /// The context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// As [`Worker::counters`]. Other tasks wait meanwhile.
+    pub fn counters(&self) -> Counters {
+        self.shared.look(Worker::counters)
+    }
+
+    /// As [`Worker::endpoint_counters`].
+    pub fn endpoint_counters(&self, endpoint: Endpoint) -> Result<Counters> {
+        self.shared.look(|worker| worker.endpoint_counters(endpoint))
     }
 
     /// Repeats `attempt` whenever what it last wanted has come.

@@ -6,6 +6,7 @@ use bellpull::{Buffer, ErrorKind, Match, State};
 use bellpull_tests::bench::pattern;
 
 use super::{Ends, nap, poll_once, run, spinning_and_sleeping};
+use crate::counters::{received, sent};
 use crate::rig::{KINDS, LARGE, PATIENCE, Setup, assert_error, assert_message};
 
 conformance! {
@@ -14,6 +15,7 @@ conformance! {
     receives_that_are_dropped_at_random_lose_and_repeat_nothing,
     a_dropped_fetch_of_an_active_message_puts_it_back,
     dropped_sends_and_closes_go_on,
+    a_message_that_is_put_back_is_counted_once,
 }
 
 const MARK: u64 = 1 << 40;
@@ -149,4 +151,20 @@ fn a_message_that_was_put_back_outlasts_the_async_worker_but_not_a_close() {
     assert_message(&worker.wait(&mut recv, PATIENCE).unwrap(), 1, 200);
     worker.close(pair.to_a).unwrap();
     assert_error(worker.wait_message(2, Duration::ZERO), ErrorKind::TimedOut, "no such message");
+}
+
+fn a_message_that_is_put_back_is_counted_once() {
+    run(&Setup::threaded(), async |ends @ &Ends { ref a, ref b, to_b, to_a }| {
+        for len in KINDS {
+            let first = b.recv(1, Buffer::new(len));
+            a.send_buffer(to_b, 1, pattern(1, len).into()).await.unwrap();
+            ends.settle().await;
+            drop(first);
+            assert_message(&b.recv(1, Buffer::new(len)).await.unwrap(), 1, len);
+        }
+        // Each has an empty one behind it.
+        let expected = [2 * KINDS.len(), KINDS.iter().sum(), 1].map(|it| it as u64);
+        assert_eq!([sent(&a.counters()), received(&b.counters())], [expected; 2]);
+        assert_eq!(received(&b.endpoint_counters(to_a).unwrap()), expected);
+    });
 }
