@@ -1,8 +1,10 @@
 //! The `bellpull` command.
 
+mod child;
 mod compat;
 mod completions;
 mod explain;
+mod files;
 mod model;
 mod outcome;
 mod paste;

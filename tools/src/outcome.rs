@@ -67,6 +67,13 @@ pub fn note(line: impl Display) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
+/// Text for an element or an attribute of XML or HTML. XML has no way to write a control
+/// character, or the last two.
+pub fn markup(text: &str) -> String {
+    let text = plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    text.replace('"', "&quot;").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
 /// `text` in lines for a terminal: the first after `label`, the others under it.
 pub fn hanging(label: &str, text: &str) -> String {
     const WIDTH: usize = 100;

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::child::Child;
 use super::end::Answer;
 use super::lines::{self, Heard, Inbox, Word};
 use super::report::Report;
 use super::subject::Target;
 use super::worker::GRACE;
+use crate::child::Child;
 use crate::outcome::{Failure, Result, note};
 
 /// The version of what the two sides say to each other.
@@ -170,7 +170,7 @@ impl Listener {
         self.retire();
         let target = serde_json::to_string(&self.target)?;
         self.target.nth += 1;
-        Ok(self.helper.insert(Child::spawn(&["helper", &target], input, output)?))
+        Ok(self.helper.insert(Child::spawn(&["compat", "helper", &target], input, output)?))
     }
 
     /// A card that will not open is reported now, and not when a caller comes.

@@ -6,7 +6,6 @@
 
 mod args;
 mod checks;
-mod child;
 mod end;
 mod ledger;
 mod lines;

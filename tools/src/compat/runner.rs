@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::checks::{Body, Check, OPEN, Selection, Suite};
-use super::child::Child;
 use super::lines::{self, Heard, Inbox, Word};
 use super::problem::{Kind, Problem, Result};
 use super::report::{About, Entry, Report};
 use super::worker::{Done, GRACE, Order, Peer, Setup};
+use crate::child::Child;
 use crate::outcome::{self, Failure};
 
 /// How much longer a check of `--exclusive` may take.
@@ -114,7 +114,7 @@ impl Runner {
     /// Starts a new worker, and has it open the card.
     fn open(&mut self) -> Result<(About, Option<About>)> {
         self.retire();
-        let mut child = Child::spawn(&["worker"], Stdio::piped(), Stdio::piped())
+        let mut child = Child::spawn(&["compat", "worker"], Stdio::piped(), Stdio::piped())
             .map_err(|error| Problem::other(format_args!("starting a worker: {error}")))?;
         let output =
             child.0.stdout.take().ok_or_else(|| Problem::other("the worker has no pipe"))?;

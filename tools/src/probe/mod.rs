@@ -13,7 +13,6 @@ mod sysfs;
 mod text;
 mod values;
 
-use std::io::Write;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -23,7 +22,7 @@ use bellpull_driver::kernel;
 use bellpull_model::Fault;
 
 use crate::outcome::{self, Failure, Result};
-use crate::paste;
+use crate::{files, paste};
 use live::{Probed, Prober};
 use report::{Device, Level, Report};
 
@@ -203,15 +202,7 @@ fn save(all: &[Probed], faults: &[Fault], file: &Path) -> Result<Vec<String>> {
         }
     };
     let (text, notes) = save::profile(card, faults, file)?;
-    let folder = file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-    let write = || {
-        let mut draft = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
-        draft.write_all(text.as_bytes())?;
-        std::io::Result::Ok(draft.persist(file)?)
-    };
-    write()
-        .map_err(|error| Failure::usage(format!("writing {}: {}", file.display(), error.kind())))?;
+    files::replace(file, &text).map_err(|failure| Failure::usage(failure.text))?;
     let name = outcome::plain(&file.display().to_string());
     outcome::note(format_args!("saved: use it as --device model:{name}"));
     Ok(notes)

@@ -1,13 +1,7 @@
 //! A report as JUnit XML.
 
 use super::{Entry, Report, Summary, Verdict};
-use crate::outcome::plain;
-
-/// Text for an attribute. XML has no way to write a control character, or the last two.
-fn escape(text: &str) -> String {
-    let text = plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    text.replace('"', "&quot;").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
-}
+use crate::outcome::markup;
 
 fn totals(checks: &[Entry]) -> String {
     let Summary { fail, unsupported, .. } = Summary::of(checks);
@@ -18,7 +12,7 @@ fn totals(checks: &[Entry]) -> String {
 }
 
 fn case(check: &Entry) -> String {
-    let (name, suite, detail) = (escape(&check.name), escape(&check.suite), escape(&check.detail));
+    let (name, suite, detail) = (markup(&check.name), markup(&check.suite), markup(&check.detail));
     let body = match check.result {
         Verdict::Pass => format!("<system-out>{detail}</system-out>"),
         Verdict::Unsupported => format!(r#"<skipped message="{detail}"/>"#),
@@ -42,7 +36,7 @@ fn properties(report: &Report) -> Vec<String> {
             own.into_iter().chain(card.facts()).filter_map(move |(name, value)| {
                 Some(format!(
                     r#"      <property name="{prefix}{name}" value="{}"/>"#,
-                    escape(&value?)
+                    markup(&value?)
                 ))
             })
         },
@@ -58,7 +52,7 @@ pub fn render(report: &Report) -> String {
     let mut lines = vec![r#"<?xml version="1.0" encoding="UTF-8"?>"#.to_owned()];
     lines.push(format!(r#"<testsuites name="bellpull compat" {}>"#, totals(&report.checks)));
     for (suite, checks) in report.suites() {
-        lines.push(format!(r#"  <testsuite name="{}" {}>"#, escape(suite), totals(checks)));
+        lines.push(format!(r#"  <testsuite name="{}" {}>"#, markup(suite), totals(checks)));
         lines.extend(properties(report));
         lines.extend(checks.iter().map(case));
         lines.push("  </testsuite>".into());

@@ -9,17 +9,26 @@ use nix::sys::signal::Signal;
 
 /// A process that waits for firmware inside the kernel cannot be killed, and is left to end later.
 const AFTER_KILL: Duration = Duration::from_secs(2);
+const NAPS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
 pub struct Child(pub process::Child);
 
 impl Child {
-    /// Starts `bellpull compat ARGS`.
+    /// Starts `bellpull ARGS`.
     pub fn spawn(args: &[&str], input: Stdio, output: Stdio) -> io::Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Self::command()?;
         // A stuck child must not keep the caller's pipe open.
-        command.arg("compat").args(args).stdin(input).stdout(output).stderr(Stdio::null());
-        // A process has one subscriber, and there it must be the one in `watch`.
-        command.env_remove("BELLPULL_LOG");
+        command.args(args).stdin(input).stdout(output).stderr(Stdio::null());
+        // A process has one subscriber, and in those of `compat` it must be the one in `watch`.
+        Self::start(command.env_remove("BELLPULL_LOG"))
+    }
+
+    /// This program, for [`start`](Self::start).
+    pub fn command() -> io::Result<Command> {
+        std::env::current_exe().map(Command::new)
+    }
+
+    pub fn start(command: &mut Command) -> io::Result<Self> {
         // SAFETY: prctl is safe between fork and exec, and the closure allocates nothing.
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
         command.spawn().map(Self)
@@ -27,11 +36,12 @@ impl Child {
 
     /// Its status, if it ends in time.
     pub fn wait(&mut self, most: Duration) -> Option<ExitStatus> {
-        let deadline = Instant::now() + most;
+        let start = Instant::now();
         loop {
             match self.0.try_wait() {
-                Ok(None) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(1))
+                // Ever less often, so as not to disturb a child that is timing something.
+                Ok(None) if start.elapsed() < most => {
+                    std::thread::sleep((start.elapsed() / 8).clamp(NAPS.0, NAPS.1))
                 }
                 status => return status.ok().flatten(),
             }
