@@ -209,6 +209,31 @@ fn only_a_new_buffer_that_the_card_must_reach_asks_the_cache() {
     assert_eq!(lookups(a), if has_umr || expected == [0, 0] { expected } else { [0, 6] });
 }
 
+/// B1
+fn a_large_active_message_takes_the_path_of_a_tagged_one() {
+    let [tagged, active] = [false, true].map(|is_active| {
+        let mut pair = Setup::stepped().pair();
+        let (from, into) = (pattern(1, LARGE).into(), Buffer::new(LARGE));
+        let (send, recv) = if is_active {
+            let (send, mut kept) = (pair.a.send_active_buffer(pair.to_b, 1, &[], from), None);
+            let message = pair.until(|pair| {
+                pair.b.dispatch(|worker, active| kept = Some(worker.keep(active)));
+                kept.take()
+            });
+            (send, pair.b.recv_message(message, into))
+        } else {
+            (pair.a.send_buffer(pair.to_b, 1, from), pair.b.recv(1, into))
+        };
+        assert!(pair.wait_b(recv).unwrap().bytes() == pattern(1, LARGE));
+        pair.wait_a(send).unwrap();
+        let (a, b) = of_both(&pair);
+        [a, b].map(|it| [it.large_sent + it.large_received, it.cache_hits + it.cache_misses])
+    });
+    // A lookup on each side shows that the card reached the two buffers themselves.
+    let lookups = matches!(transport(), Transport::Rc | Transport::Dc).into();
+    assert_eq!([tagged, active], [[[1, lookups]; 2]; 2]);
+}
+
 conformance! {
     every_way_of_sending_counts_its_messages_and_bytes_at_both_ends,
     a_message_that_was_cancelled_counts_nowhere_and_a_truncated_one_whole,
@@ -219,6 +244,7 @@ conformance! {
     a_full_queue_is_one_stall_however_often_it_is_tried,
     a_lost_packet_is_a_retransmit_and_not_another_message: [ud],
     only_a_new_buffer_that_the_card_must_reach_asks_the_cache,
+    a_large_active_message_takes_the_path_of_a_tagged_one,
 }
 
 #[test]
