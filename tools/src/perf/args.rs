@@ -21,7 +21,11 @@ const MAX_RANKS: u64 = 4096;
 
 /// Measures latency and bandwidth between two processes, or among many ranks.
 #[derive(Clone, Debug, clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(subcommand)]
+    pub action: Option<super::matrix::Action>,
+
     /// What to measure: tagged or active messages, in a ping-pong or a stream; one-sided
     /// operations; or an exchange among --ranks
     #[arg(long, value_enum, default_value_t = Test::TagLat)]
@@ -111,6 +115,10 @@ pub struct Args {
     #[arg(long, hide = true, requires = "connect")]
     pub follow: bool,
 
+    /// Tell `perf matrix` whether this machine has the memory, or the transport
+    #[arg(long, hide = true)]
+    pub survey: bool,
+
     /// The second half of a bare run.
     #[arg(skip)]
     pub on_card: bool,
@@ -199,7 +207,7 @@ impl Args {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
 #[value(rename_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 pub enum Test {
@@ -263,7 +271,8 @@ impl Test {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Transport {
     /// The library's choice: shared memory, else the card, else TCP. With --device, among that
     /// card's: RC for a few peers, and DC for many
@@ -299,7 +308,7 @@ impl Transport {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Memory {
     /// Vectors, registered when first needed
@@ -316,7 +325,7 @@ pub struct Cpus {
     pub theirs: Option<usize>,
 }
 
-fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
@@ -340,7 +349,7 @@ fn size(text: &str) -> Result<u64, String> {
     bytes.filter(|&bytes| bytes <= MAX_SIZE).ok_or_else(|| "a message has at most 64 GiB".into())
 }
 
-fn cpus(text: &str) -> Result<Cpus, String> {
+pub fn cpus(text: &str) -> Result<Cpus, String> {
     let number = |text: &str| {
         text.trim().parse().map_err(|_| "write one or two processor numbers, as in 0,1".to_string())
     };
@@ -350,7 +359,7 @@ fn cpus(text: &str) -> Result<Cpus, String> {
     })
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().filter(|seconds| (0.01..=86_400.0).contains(seconds));
     seconds
         .map(Duration::from_secs_f64)

@@ -12,7 +12,7 @@ use crate::outcome::{Result, note};
 
 /// In the place of a device's name, on shared memory and TCP.
 pub const NO_DEVICE: &str = "none";
-const DEFAULT_MODEL: &str = "model:connectx-6-dx";
+pub const DEFAULT_MODEL: &str = "model:connectx-6-dx";
 
 pub fn is_model(device: &str) -> bool {
     device.starts_with("model:")

@@ -6,6 +6,7 @@ mod device;
 mod environment;
 mod futures;
 mod job;
+mod matrix;
 mod memory;
 mod one_sided;
 mod other_side;
@@ -34,7 +35,11 @@ use session::{GLANCE, Session, Watch};
 use crate::outcome::{Failure, Result, note, plain, print};
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    args.check()?;
+    match &args.action {
+        Some(action) => return matrix::run(action, json),
+        None if args.survey => return matrix::answer(&environment::fill(args)?),
+        None => args.check()?,
+    }
     let args = &verbs::name_devices(&environment::fill(args)?)?;
     let (report, speaks) = match Job::new(args)? {
         Some(mut job) => (in_job(args, &mut job)?, job.index == 0),

@@ -19,7 +19,7 @@ pub fn histogram() -> Result<Histogram<u64>> {
 /// Half a round trip, or a whole exchange, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Latency {
-    p50: u64,
+    pub p50: u64,
     p99: u64,
     p999: u64,
     mean: f64,

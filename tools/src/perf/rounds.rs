@@ -21,7 +21,7 @@ const WARM_UP: Duration = Duration::from_millis(20);
 /// How long a size is measured for, if no count is given.
 pub const MEASURE: Duration = Duration::from_millis(300);
 /// The most that a stream has in flight, unless one message is longer.
-const STREAM_BYTES: u64 = 256 << 20;
+pub const STREAM_BYTES: u64 = 256 << 20;
 /// The steps of the progress bar for one size.
 const STEPS: u64 = 50;
 

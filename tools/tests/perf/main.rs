@@ -3,6 +3,7 @@
 mod environment;
 mod gpu;
 mod launchers;
+mod matrix;
 mod mesh;
 mod one_sided;
 mod pair;

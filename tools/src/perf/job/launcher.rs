@@ -8,6 +8,8 @@ pub const MAX_PROCESSES: usize = 4096;
 pub const OWN_INDEX: &str = "BELLPULL_PERF_PROCESS";
 pub const OWN_COUNT: &str = "BELLPULL_PERF_PROCESSES";
 pub const OWN_JOB: &str = "BELLPULL_PERF_JOB";
+/// With these a process is alone, whatever launcher has started its parent.
+pub const ALONE: [(&str, &str); 2] = [(OWN_INDEX, "0"), (OWN_COUNT, "1")];
 
 /// The names of one launcher's variables.
 struct Launcher {

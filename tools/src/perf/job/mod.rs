@@ -10,8 +10,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-pub use launcher::MAX_PROCESSES;
 use launcher::Place;
+pub use launcher::{ALONE, MAX_PROCESSES};
 use line::{Line, Word};
 use meeting::Point;
 use serde::Serialize;
