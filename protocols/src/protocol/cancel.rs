@@ -1,7 +1,7 @@
 //! Cancelling requests.
 
+use super::arrival::Place;
 use super::peer::Chore;
-use super::recv::Place;
 use super::{Body, Protocol, Stage};
 use crate::mailbox::Ticket;
 use crate::{Error, ErrorKind};

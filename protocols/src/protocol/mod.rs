@@ -4,6 +4,7 @@
 //! It reads no clock and touches no socket. Calls, frames, completions and the time come in, and
 //! work requests go out through the transport's outbox. Only `streams` reads its own input.
 
+mod arrival;
 mod awaited;
 mod cancel;
 mod close;
@@ -34,13 +35,13 @@ use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+pub use arrival::{Arrival, Body};
 pub use notices::Stranger;
 pub use one_sided::Order;
 use op::{Op, Owner, Stage};
 pub use pairing::{Admission, Name};
 use peer::{Chore, Peer};
 pub use quick::{Found, Quick};
-pub use recv::{Arrival, Body};
 pub use route::Decision;
 pub use send::Outgoing;
 

@@ -4,7 +4,7 @@
 //! message, and is matched like any other. The receive that takes it is the first one's *heir*, and
 //! gets a copy when that has ended.
 
-use super::recv::{Arrival, Place};
+use super::arrival::{Arrival, Place};
 use super::{Body, Owner, Protocol, Stage};
 use crate::logic::frame::Offer;
 use crate::mailbox::Ticket;

@@ -4,8 +4,8 @@
 use crate::Endpoint;
 use crate::logic::credits::eager_cost;
 use crate::logic::frame::{Envelope, Frame, HEADER};
+use crate::protocol::arrival::{Arrival, Place};
 use crate::protocol::op::{Op, announce, unlist};
-use crate::protocol::recv::{Arrival, Place};
 use crate::protocol::{Owner, Peer, Protocol, Stage};
 use crate::transport::Link;
 use crate::transport::stream::{Pipe, copy};

@@ -6,7 +6,7 @@ use crate::logic::credits::eager_cost;
 use crate::logic::frame::{Frame, HEADER};
 use crate::logic::record::{MAX_STREAM_FRAME, STAMP_BITS, Word};
 use crate::protocol::Protocol;
-use crate::protocol::recv::{Arrival, Place};
+use crate::protocol::arrival::{Arrival, Place};
 use crate::transport::stream::{Shm, barrier_everywhere, copy};
 
 /// The most records taken from one ring in one poll, so that a flood cannot hold the caller.
