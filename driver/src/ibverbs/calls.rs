@@ -135,6 +135,11 @@ impl Drop for AddressHandle {
 }
 
 impl VerbsCard {
+    /// Whether it is Soft-RoCE, by the vendor that `rxe_param.h` gives it.
+    pub fn is_soft_roce(&self) -> bool {
+        self.attributes.vendor_id == 0xff_ffff
+    }
+
     /// The calls of a completion queue.
     pub fn completion_calls(&self, cq: Object) -> Result<CompletionCalls> {
         let Operations { poll_cq: poll, req_notify_cq: notify, .. } = self.operations;

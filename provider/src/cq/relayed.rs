@@ -8,6 +8,7 @@ use bellpull_driver::ibverbs::abi::Wc;
 use bellpull_driver::ibverbs::{CompletionCalls, VerbsCard};
 
 use super::{Cq, Shared};
+use crate::qp::Queue;
 use crate::relay::{Id, entry_of};
 use crate::{Error, ErrorKind, Result};
 
@@ -23,6 +24,8 @@ pub(super) struct Relay {
     is_by_hand: Cell<bool>,
     /// The queue pairs for whose sends the card no longer speaks.
     muted: RefCell<Vec<u32>>,
+    /// The queue pairs that have requests to post, now that earlier ones have completed.
+    due: RefCell<Vec<u32>>,
 }
 
 impl Relay {
@@ -33,6 +36,7 @@ impl Relay {
             written: Cell::new(0),
             is_by_hand: Cell::new(false),
             muted: RefCell::default(),
+            due: RefCell::default(),
         }))
     }
 }
@@ -76,15 +80,24 @@ impl Shared {
     #[inline]
     pub(super) fn fetch(&self) -> Result<bool> {
         let Some(relay) = &self.relay else { return Ok(false) };
-        let burst = &mut *relay.burst.borrow_mut();
+        let mut room = relay.burst.borrow_mut();
         // SAFETY: `owned` keeps the queue.
-        match unsafe { relay.calls.poll(burst) } {
-            Some([]) => Ok(false),
-            Some(burst) => {
-                self.write_all(relay, burst);
-                Ok(true)
-            }
-            None => Err(self.unpollable()),
+        match unsafe { relay.calls.poll(&mut *room) } {
+            Some([]) => return Ok(false),
+            Some(burst) => self.write_all(relay, burst),
+            None => return Err(self.unpollable()),
+        }
+        // A post that is refused fetches too.
+        drop(room);
+        self.post_due(relay);
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn post_due(&self, relay: &Relay) {
+        let next = || relay.due.borrow_mut().pop();
+        for Queue { send, .. } in std::iter::from_fn(next).filter_map(|qpn| self.member(qpn)) {
+            send.relay().into_iter().filter(|it| it.is_due()).for_each(|it| it.ring(send));
         }
     }
 
@@ -94,13 +107,33 @@ impl Shared {
         for wc in burst {
             let is_news = match Id(wc.wr_id) {
                 id if id.is_lent() => self.lent_receive_completed(wc),
-                id => id.is_receive() || !muted.contains(&wc.qp_num),
+                id if id.is_receive() => true,
+                _ if muted.contains(&wc.qp_num) => false,
+                id if id.is_paced() => {
+                    self.piece_completed(relay, *wc);
+                    false
+                }
+                _ => true,
             };
             if is_news {
                 self.write(relay, entry_of(wc));
             }
         }
         self.place_decoy();
+    }
+
+    /// The sends of a queue pair that is on its way out are not reported.
+    #[inline(never)]
+    fn piece_completed(&self, relay: &Relay, mut wc: Wc) {
+        let Some(send) = self.member(wc.qp_num).and_then(|queue| queue.send.relay()) else {
+            return;
+        };
+        if send.piece_completed(&mut wc) {
+            self.write(relay, entry_of(&wc));
+        }
+        if send.is_due() {
+            relay.due.borrow_mut().push(wc.qp_num);
+        }
     }
 
     /// A queue pair that is not found is on its way out, and gives all its receives back.

@@ -124,6 +124,7 @@ impl RcQp {
             rnr_timer: plan.rnr_timer,
         };
         queue.device().card().connect_qp(queue.owned.object, &connection)?;
+        queue.send.relay().into_iter().for_each(|relay| relay.set_path_mtu(connection.mtu));
         queue.send.open();
         Ok(())
     }

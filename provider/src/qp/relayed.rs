@@ -5,7 +5,7 @@ use std::rc::Rc;
 use bellpull_driver::card::Object;
 
 use super::{Queue, Source};
-use crate::relay::ReceiveRelay;
+use crate::relay::{ReceiveRelay, SendRelay};
 use crate::ring::recv::RecvRing;
 use crate::{Result, cq};
 
@@ -40,6 +40,7 @@ impl Queue {
     /// Destroys the card's object. Some providers throw away the completions that it has left, with
     /// those of shared receives, and others leave them to be taken for the next user of its number.
     pub(super) fn destroy_relayed(&self) -> Result<()> {
+        self.send.relay().into_iter().for_each(SendRelay::abandon);
         self.cq.drain();
         let relay = self.srq().and_then(|srq| srq.ring.relay());
         relay.and_then(|it| it.lending(|lender, _| lender.stop(self.qpn())));

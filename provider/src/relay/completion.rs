@@ -15,6 +15,7 @@ pub(crate) struct Id(pub u64);
 impl Id {
     const RECEIVE: u64 = 1 << 32;
     const LENT: u64 = 1 << 33;
+    const PACED: u64 = 1 << 34;
 
     pub(super) fn send(counter: u16, opcode: u8) -> Self {
         Self(u64::from(opcode) << u16::BITS | u64::from(counter))
@@ -22,6 +23,10 @@ impl Id {
 
     pub(super) fn receive(index: u16, is_lent: bool) -> Self {
         Self(Self::RECEIVE | if is_lent { Self::LENT } else { 0 } | u64::from(index))
+    }
+
+    pub(super) fn paced(self) -> Self {
+        Self(self.0 | Self::PACED)
     }
 
     /// A send's counter, or a receive's index.
@@ -35,6 +40,10 @@ impl Id {
 
     pub fn is_lent(self) -> bool {
         self.0 & Self::LENT != 0
+    }
+
+    pub fn is_paced(self) -> bool {
+        self.0 & Self::PACED != 0
     }
 
     fn with_qpn(self, qpn: u32) -> Be32 {

@@ -11,8 +11,10 @@
 //! | completion | a decoy follows its last entry | the card is polled, and entries are written |
 
 mod addresses;
+mod batch;
 mod completion;
 mod lender;
+mod pacer;
 mod receives;
 mod send;
 

@@ -10,23 +10,15 @@ use bellpull_driver::format::{
     wqe_ctrl, wqe_data, wqe_opcode,
 };
 use bellpull_driver::ibverbs::SendCall;
-use bellpull_driver::ibverbs::abi::{Range, SendWr, ibv_send, ibv_wr};
+use bellpull_driver::ibverbs::abi::{Range, SendWr, Wc, ibv_send, ibv_wr};
 
 use super::addresses::Addresses;
-use super::{Id, address_of, failed_send};
+use super::batch::Batch;
+use super::pacer::{Pacer, Verdict};
+use super::{Id, failed_send};
 use crate::device::Local;
 use crate::ring::send::SendRing;
 use crate::{Access, Device, ErrorKind, MemoryKey, Result, cq};
-
-/// The most requests that wait for a doorbell. More go to the card before it.
-const BATCH: usize = 16;
-
-struct Batch {
-    requests: Box<[SendWr; BATCH]>,
-    /// An equal share for each request.
-    ranges: Box<[Range]>,
-    len: usize,
-}
 
 pub(crate) struct SendRelay {
     /// The ring's budget, which it keeps here so that its hot paths see none.
@@ -35,6 +27,8 @@ pub(crate) struct SendRelay {
     batch: RefCell<Batch>,
     /// Only UD has them.
     addresses: Option<RefCell<Addresses>>,
+    /// Only RC on Soft-RoCE has one.
+    pacer: Option<RefCell<Pacer>>,
     /// More inline bytes than this are sent from where they lie in the ring, by `ring_key`.
     max_inline: u32,
     ring_key: Option<MemoryKey>,
@@ -66,13 +60,14 @@ impl SendRelay {
         let (plan, (call, max_inline)) = (device.plan(), device.verbs()?.send_call(qp)?);
         // SAFETY: the send ring keeps the memory as long as its relay, and no one may write by this key.
         let register = || unsafe { device.register(ring.memory.bytes(), Access::READ_ONLY) };
-        let ranges = vec![Range::default(); BATCH * plan.send_sges.max(1) as usize].into();
         Ok(Self {
             budget: Cell::new(0),
             call,
-            batch: RefCell::new(Batch { requests: Box::default(), ranges, len: 0 }),
+            batch: RefCell::new(Batch::new(plan.send_sges as usize)),
             addresses: matches!(service, Service::Ud { .. })
                 .then(|| RefCell::new(Addresses::new(local, plan.send_blocks))),
+            pacer: (matches!(service, Service::Rc { .. }) && device.verbs()?.is_soft_roce())
+                .then(|| RefCell::new(Pacer::new(plan.send_blocks as usize, local.mtu))),
             max_inline,
             ring_key: (max_inline < plan.max_inline).then(register).transpose()?,
             unreported: Cell::new(None),
@@ -92,9 +87,8 @@ impl SendRelay {
     /// completed.
     #[inline]
     pub unsafe fn add(&self, mut at: *const u8) -> Result<bool> {
-        let Batch { requests, ranges, len } = &mut *self.batch.borrow_mut();
-        let share = ranges.len() / BATCH;
-        let (wr, ranges) = (&mut requests[*len], &mut ranges[*len * share..][..share]);
+        let batch = &mut *self.batch.borrow_mut();
+        let (wr, ranges) = batch.room();
         // SAFETY: the caller's promise. Here and below, the opcode says which segments there are.
         let control: CtrlSeg = unsafe { at.cast::<CtrlSeg>().read() };
         let end = at.wrapping_add((control.qpn_ds.get() & wqe_ctrl::DS_MASK) as usize * DS);
@@ -137,12 +131,13 @@ impl SendRelay {
             }
             count += 1;
         }
-        (wr.sg_list, wr.num_sge, wr.next) = (address_of(&mut ranges[0]), count as u32, 0);
-        if let Some(before) = len.checked_sub(1) {
-            requests[before].next = address_of(&mut requests[*len]);
+        wr.num_sge = count as u32;
+        match self.pacer.as_ref().filter(|_| self.unreported.get().is_none()) {
+            // SAFETY: whoever posted an atomic vouched for its 8 bytes.
+            Some(pacer) => unsafe { pacer.borrow_mut().hold(wr, &ranges[..count]) },
+            None => return Ok(batch.link()),
         }
-        *len += 1;
-        Ok(*len == BATCH)
+        Ok(false)
     }
 
     /// Takes the segments between the control segment and the data.
@@ -177,9 +172,61 @@ impl SendRelay {
         Ok(())
     }
 
-    /// Gives the batch to the card, in one call.
+    /// Gives the card all that it may have now.
     #[inline]
     pub fn ring(&self, ring: &SendRing) {
+        self.post_batch(ring);
+        while let Some(pacer) = self.pacer.as_ref().filter(|pacer| pacer.borrow().is_due()) {
+            self.fill_batch(&mut pacer.borrow_mut());
+            self.post_batch(ring);
+        }
+    }
+
+    fn fill_batch(&self, pacer: &mut Pacer) {
+        let batch = &mut *self.batch.borrow_mut();
+        while let Some(piece) = pacer.next(batch.room().1) {
+            *batch.room().0 = piece;
+            if batch.link() {
+                break;
+            }
+        }
+    }
+
+    pub fn set_path_mtu(&self, mtu: u32) {
+        self.pacer.iter().for_each(|pacer| pacer.borrow_mut().mtu = mtu);
+    }
+
+    /// Makes the completion of a piece that of its request, and says whether it is to be reported.
+    pub fn piece_completed(&self, wc: &mut Wc) -> bool {
+        let Some(pacer) = &self.pacer else { return false };
+        let verdict = pacer.borrow_mut().completed(wc);
+        if verdict == Verdict::Stop {
+            let (device, qpn) = (self.device(), self.qp.number);
+            tracing::warn!(%device, qpn, "Soft-RoCE completed an atomic without its value");
+            self.fail_qp();
+        }
+        verdict != Verdict::Silent
+    }
+
+    /// Whether a completion has let something go that waits.
+    pub fn is_due(&self) -> bool {
+        self.pacer.as_ref().is_some_and(|pacer| pacer.borrow().is_due())
+    }
+
+    /// Forgets what waits, so that no completion has it posted.
+    pub fn abandon(&self) {
+        self.pacer.iter().for_each(|pacer| pacer.borrow_mut().abandon());
+    }
+
+    fn fail_qp(&self) {
+        if let Err(error) = self.device().card().fail_qp(self.qp) {
+            tracing::warn!(%error, "its queue pair could not be stopped");
+        }
+    }
+
+    /// Gives the batch to the card, in one call.
+    #[inline]
+    fn post_batch(&self, ring: &SendRing) {
         let batch = &mut *self.batch.borrow_mut();
         if std::mem::take(&mut batch.len) == 0 {
             return;
@@ -200,9 +247,8 @@ impl SendRelay {
     fn stop(&self, ring: &SendRing, error: &std::io::Error, refused: u16) {
         let (device, qpn) = (self.device(), self.qp.number);
         tracing::warn!(%device, qpn, %error, "ibv_post_send refused a request");
-        if let Err(error) = device.card().fail_qp(self.qp) {
-            tracing::warn!(%error, "its queue pair could not be stopped");
-        }
+        self.abandon();
+        self.fail_qp();
         // The card's own flushes would come later, and so behind ours.
         let first = ring.after(self.cq.mute_sends(qpn));
         self.flush(ring, first, Some(refused));

@@ -74,6 +74,26 @@ fn atomics_from_several_connections_each_happen_once_on_a_lossy_wire() {
     assert_eq!([memory.load(0), memory.load(8)], [Ok(0), Ok(u64::MAX - 1)]);
 }
 
+/// The acknowledgements of what went before arrive amid the responses, late or twice.
+fn gets_and_atomics_among_puts_and_messages_are_right_on_a_lossy_wire() {
+    let mut pair = Setup::stepped().with_atomics().pair();
+    let (memory, key) = expose(&pair, 16 + LARGE, ALL);
+    memory.write(16, &pattern(1, LARGE)).unwrap();
+    for fault in ["drop=0.03", "duplicate=0.1", "reorder=0.1"] {
+        [&pair.a, &pair.b].iter().for_each(|node| node.card.inject(fault.parse().unwrap()));
+    }
+    for round in 0..100 {
+        pair.send_copy(round, 8);
+        let get = pair.a.get(pair.to_b, &key, 16, Buffer::new(LARGE));
+        pair.a.put(pair.to_b, &key, 8, &round.to_ne_bytes()).unwrap();
+        let add = pair.a.fetch_add(pair.to_b, &key, 0, 1, vec![0xff; 8].into());
+        assert!(pair.wait_a(get).unwrap().bytes() == pattern(1, LARGE), "round {round}");
+        assert_eq!(pair.wait_a(add).unwrap().value(), round);
+        assert_eq!(memory.load(8), Ok(round));
+        pair.expect(round, 8);
+    }
+}
+
 fn a_put_is_there_before_the_message_that_follows_it() {
     for mut pair in every_pair() {
         let (memory, key) = expose(&pair, LARGE, BYTES);
@@ -220,6 +240,7 @@ conformance! {
     puts_and_gets_of_every_size_move_exactly_their_bytes,
     a_put_or_get_of_more_requests_than_a_ring_holds_ends_once,
     atomics_from_several_connections_each_happen_once_on_a_lossy_wire,
+    gets_and_atomics_among_puts_and_messages_are_right_on_a_lossy_wire,
     a_put_is_there_before_the_message_that_follows_it,
     a_fence_keeps_a_put_from_overtaking_a_get,
     what_a_key_rules_out_is_refused_here_and_harms_nothing,

@@ -11,6 +11,10 @@ impl SendRing {
         Self { relay, ..self }
     }
 
+    pub fn relay(&self) -> Option<&SendRelay> {
+        self.relay.as_deref()
+    }
+
     /// As [`Self::post`].
     #[inline(never)]
     pub(super) unsafe fn post_relayed(

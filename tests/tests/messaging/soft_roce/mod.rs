@@ -46,9 +46,6 @@ const MODEL_ONLY: &[&str] = &[
     "gpu::",
 ];
 
-/// It fails there when packets are reordered. See the limit in `docs/other-cards.md`.
-const FAILING: &str = "failures::dropped_repeated_and_reordered_packets_change_nothing::rc";
-
 /// Parts of the names of the cases that every run has time for.
 const QUICK: &[&str] = &[
     "that_waits_on_it_within_10_s::rc",
@@ -64,6 +61,7 @@ const QUICK: &[&str] = &[
     "a_send_is_either_cancelled",
     "a_put_is_there_before",
     "atomics_from_several",
+    "gets_and_atomics_among_puts_and_messages_are_right_on_a_lossy_wire::rc",
 ];
 
 pub fn is_in_use() -> bool {
@@ -86,7 +84,6 @@ fn run(is_quick: bool, seconds: u32) {
     let cases = Vec::from_iter(
         (list.lines().filter_map(|line| line.strip_suffix(": test")))
             .filter(|name| name.ends_with("::rc") || name.ends_with("::ud"))
-            .filter(|&name| name != FAILING)
             .filter(|name| !is_among(MODEL_ONLY, name) && is_among(QUICK, name) == is_quick),
     );
     let switch = format!("{SWITCH}=1");
