@@ -4,14 +4,22 @@
 //! message, and is matched like any other. The receive that takes it is the first one's *heir*, and
 //! gets a copy when that has ended.
 
+use std::ptr::NonNull;
+
 use super::arrival::{Arrival, Place};
-use super::{Body, Owner, Protocol, Stage};
+use super::{Body, Op, Owner, Protocol, Stage};
 use crate::logic::frame::Offer;
 use crate::mailbox::Ticket;
 use crate::{Buffer, ErrorKind, Result};
 
 /// What a stand-in costs. A peer's offer always costs more.
 pub(super) const RETURNED: u64 = 0;
+
+impl Op {
+    fn has_message(&self) -> bool {
+        self.error.as_ref().is_none_or(|it| it.kind() == ErrorKind::Truncated)
+    }
+}
 
 impl Protocol {
     /// Gives up a request, which runs to its end.
@@ -38,8 +46,7 @@ impl Protocol {
         }
         ticket.spend();
         let op = &self.ops[slot as usize];
-        let has_message = op.error.as_ref().is_none_or(|it| it.kind() == ErrorKind::Truncated);
-        if !has_message || !self.holds(op.peer) || self.peers[op.peer.slot()].farewell.wanted {
+        if !op.has_message() || !self.holds(op.peer) || self.peers[op.peer.slot()].farewell.wanted {
             return self.request_dropped(slot);
         }
         let (from, tag, order) = (op.peer, op.tag, op.order);
@@ -59,6 +66,20 @@ impl Protocol {
         self.arrivals[arrival as usize] =
             Arrival::standing_in(place, from, tag, header.unwrap_or_default(), offer);
         self.has_returns = true;
+    }
+
+    /// `Some` once the receive has ended. Its message is then in a buffer of ours.
+    pub fn keep_copy(&mut self, ticket: &Ticket) -> Option<()> {
+        self.is_over(ticket).then_some(())?;
+        let Some(slot) = self.tenancy.slot(ticket) else { return Some(()) };
+        let op = &mut self.ops[slot as usize];
+        if let Some(lent) = op.buffer.as_ref().filter(|_| op.has_message()) {
+            let mut ours = Buffer::new(op.len);
+            if copy(lent, &mut ours, op.len).is_ok() {
+                op.buffer = Some(ours);
+            }
+        }
+        Some(())
     }
 
     /// The receive in `heir` has taken a stand-in.
@@ -92,12 +113,12 @@ impl Protocol {
 
 fn copy(from: &Buffer, to: &mut Buffer, len: usize) -> Result<()> {
     let fetched = from.gpu().map(|gpu| gpu.to_vec(len)).transpose()?;
-    let bytes = fetched.as_deref().unwrap_or_else(|| &from[..len]);
-    match to.gpu() {
-        Some(gpu) => gpu.write(0, bytes),
-        None => {
-            to[..len].copy_from_slice(bytes);
-            Ok(())
-        }
+    let bytes = fetched.as_deref().map_or(from.memory(), NonNull::from);
+    if let Some(gpu) = to.gpu() {
+        return gpu.write(0, fetched.as_deref().unwrap_or_else(|| &from[..len]));
     }
+    // SAFETY: both have that many bytes, and their requests own them. They may overlap, since a
+    // binding can lend the same memory twice.
+    unsafe { bytes.cast::<u8>().copy_to(to.memory().cast(), len.min(bytes.len()).min(to.len())) };
+    Ok(())
 }

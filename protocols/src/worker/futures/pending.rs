@@ -46,6 +46,14 @@ impl<B: Payload> Pending<'_, B> {
     pub fn cancel(&mut self) -> bool {
         self.seat.shared.call(|state| state.worker.cancel(&self.request))
     }
+
+    /// Waits for a receive to end, and trades its buffer for a copy. The message that a drop then
+    /// puts back does not depend on memory that was only lent. For bindings, and no part of the API.
+    #[doc(hidden)]
+    pub fn poll_keep_copy(&mut self, task: &mut Context<'_>) -> Poll<()> {
+        let Self { seat, request: Request(ticket, _), .. } = self;
+        seat.poll(task, |it| it.protocol.keep_copy(ticket).ok_or(Want::Request(ticket.slot())))
+    }
 }
 
 impl<B: Payload> Future for Pending<'_, B> {
