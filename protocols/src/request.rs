@@ -38,6 +38,16 @@ impl sealed::Sealed for Buffer {
 #[must_use = "a request's result, and its buffer, come from Worker::wait or Worker::test"]
 pub struct Request<B = Buffer>(pub(crate) Ticket, pub(crate) PhantomData<fn() -> B>);
 
+impl<B> Request<B> {
+    /// Whether it has given its result. After a `TimedOut` from [`Worker::wait`](crate::Worker::wait),
+    /// false means that only the wait ended, and true that the request has failed, as when a close
+    /// has timed out.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.0.is_spent()
+    }
+}
+
 impl<B> Drop for Request<B> {
     #[inline]
     fn drop(&mut self) {

@@ -138,8 +138,7 @@ fn wait<B: Payload>(
         return core.test(request);
     }
     match core.wait(request, Duration::from_nanos(timeout_ns)) {
-        // A request that has failed is spent, and says so. Otherwise only the wait has ended.
-        Err(failure) => core.test(request).map(|_| Err(failure)),
+        Err(failure) => request.is_spent().then_some(Err(failure)),
         success => Some(success),
     }
 }

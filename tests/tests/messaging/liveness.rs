@@ -120,12 +120,14 @@ fn a_worker_that_makes_no_call_is_alive_until_it_is_dropped() {
         .pair();
     let mut sent = a.send_buffer(to_b, 1, Buffer::new(LARGE));
     assert_error(a.wait(&mut sent, 5 * SECOND), ErrorKind::TimedOut, "goes on");
+    assert!(!sent.is_spent());
     // It says nothing as it goes, and its context stays.
     let context = b.context().clone();
     b.card.inject(Fault::Blackhole);
     drop(b.worker);
     b.card.clear_faults();
     failed_buffer(a.wait(&mut sent, PATIENCE), ErrorKind::Unreachable);
+    assert!(sent.is_spent());
     drop(context);
 }
 

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use bellpull::{Buffer, Completion, Endpoint, ErrorKind, Match, Payload, Request, Worker};
+use bellpull::{Buffer, Completion, Endpoint, Match, Payload, Request, Worker};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -173,7 +173,7 @@ impl Session {
         self.persist(|worker| match first.take().unwrap_or_else(|| worker.wait(request, GLANCE)) {
             Ok(completion) if completion.tag() & !KIND != 0 => Err(wrong_tag(completion.tag())),
             Ok(completion) => Ok(Some(completion)),
-            Err(failure) if failure.kind() != ErrorKind::TimedOut => Err(failure.into()),
+            Err(failure) if request.is_spent() => Err(failure.into()),
             Err(_) => Ok(None),
         })
     }
