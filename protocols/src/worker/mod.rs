@@ -4,6 +4,7 @@ mod connect;
 mod futures;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod hush;
 mod one_sided;
 mod recv;
 mod send;
@@ -47,6 +48,7 @@ pub struct Worker {
     /// Whether the card needs the worker to [drive](Self::drive) it.
     is_driven: bool,
     polls: u8,
+    hush: hush::Hush,
     paths: Paths,
     notes: Vec<Note>,
     sleeper: Option<Sleeper>,
@@ -74,6 +76,7 @@ impl Worker {
             is_driven: shared.embedded.is_some() || inbox.is_relayed(),
             inbox,
             polls: 0,
+            hush: hush::Hush::default(),
             paths: Paths::default(),
             notes: Vec::new(),
             sleeper: None,

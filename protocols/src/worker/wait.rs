@@ -33,6 +33,7 @@ impl Worker {
 
     /// Makes progress until the request has ended, and gives its result. After `timeout` it fails
     /// with `TimedOut` and no buffer, and the request goes on: wait again, or cancel it.
+    /// [`Request::is_spent`] tells that from a request that has itself timed out.
     #[inline(always)]
     pub fn wait<B: Payload>(
         &mut self,
@@ -95,6 +96,9 @@ impl Worker {
         if let Some(value) = done(self, false) {
             return Some(value);
         }
+        if !timeout.is_zero() {
+            self.hush();
+        }
         // A wait that ends within the first polls never reads the clock.
         let (mut times, mut polls) = (None, if timeout.is_zero() { 1 } else { POLLS });
         loop {
@@ -109,6 +113,7 @@ impl Worker {
                     self.pause();
                 }
             }
+            self.hush.note_lull();
             let now = Instant::now();
             let (start, last_busy) = times.get_or_insert((now, now));
             let left = timeout.checked_sub(now - *start).filter(|left| !left.is_zero())?;

@@ -7,13 +7,15 @@ use crate::logic::frame::{Frame, HEADER};
 use crate::logic::record::{MAX_STREAM_FRAME, STAMP_BITS, Word};
 use crate::protocol::Protocol;
 use crate::protocol::arrival::{Arrival, Place};
-use crate::transport::stream::{Shm, barrier_everywhere, copy};
+use crate::transport::stream::{LONG, Shm, barrier_everywhere, bypass, copy};
 
 /// The most records taken from one ring in one poll, so that a flood cannot hold the caller.
 const BURST: u32 = 64;
 /// A ring is left to the rota after this many polls that found nothing, unless there are few.
 const COOL: u32 = 1024;
 const FEW: usize = 2;
+/// A message this long would only push all else out of the cache, so it goes straight to memory.
+const HUGE: usize = 4 << 20;
 
 /// A record that was waited for is likely alone, and a look at the next line is dear.
 #[inline(always)]
@@ -22,6 +24,13 @@ pub(super) fn limit(shm: &Shm) -> u32 {
 }
 
 impl Protocol {
+    /// The link of the worker's peer, if it has one alone and that is in shared memory.
+    #[inline(always)]
+    pub fn only_ring(&mut self) -> Option<&mut Shm> {
+        let (&[slot], 1) = (&self.outbox.streams.hot[..], self.peers.taken()) else { return None };
+        self.peers[slot as usize].shm()
+    }
+
     #[inline(always)]
     pub(super) fn poll_rings(&mut self) -> bool {
         let (mut busy, mut n) = (false, 0);
@@ -180,8 +189,9 @@ impl Protocol {
             && let Some(room) = self.room_for_data(at, token, len)
             && let Some(shm) = self.peers[at].shm()
         {
+            let is_huge = len >= LONG && self.ops[token as usize].len >= HUGE;
             // SAFETY: the ring has the bytes of any plain frame, and the room is the request's.
-            unsafe { copy(room, shm.reader.frame().1, len) };
+            unsafe { (if is_huge { bypass } else { copy })(room, shm.reader.frame().1, len) };
             shm.pass(HEADER + len);
             return self.on_filled(at, token, len);
         }

@@ -16,13 +16,14 @@ mod transfers;
 
 use socket2::Socket;
 
-pub use copy::copy;
+pub use copy::{bypass, copy};
 pub use door::{Door, knock, sealed_file, this_host};
 pub use output::{Output, Rounds};
 pub use pools::Range;
 use receipts::Receipts;
 pub use set::Streams;
 pub use shm::{Shm, allow_barriers, barrier_everywhere};
+pub use stores::LONG;
 pub use tcp::Tcp;
 pub use transfers::Half;
 

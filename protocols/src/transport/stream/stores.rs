@@ -15,7 +15,7 @@ pub const LONG: usize = 2048;
 const PERIOD: u32 = 128;
 const SAMPLES: usize = 3;
 /// Bypassing also costs the reader something, so it must be this much faster for the writer.
-const MARGIN: f32 = 1.5;
+const MARGIN: f32 = 1.2;
 
 #[derive(Debug, Default)]
 pub struct Stores {

@@ -21,7 +21,8 @@ pub use writer::Writer;
 use crate::logic::frame::HEADER;
 use crate::logic::record::{MAX_STREAM_FRAME, STAMP, STAMP_BITS, WORD};
 
-const SIZE: u64 = 512 << 10;
+/// With more than a core's own cache holds, the two sides take lines from the one that they share.
+const SIZE: u64 = 1 << 20;
 const SLOT: u64 = 32;
 /// The bytes of a ring with its slack.
 pub const SPAN: usize = SIZE as usize + (WORD + MAX_STREAM_FRAME).next_multiple_of(4096);

@@ -50,6 +50,12 @@ impl Reader {
         Self { cursor: Cursor { ring, lane, at: 0 }, next_report: STRIDE }
     }
 
+    /// How many bytes it has passed.
+    #[inline(always)]
+    pub fn position(&self) -> u64 {
+        self.cursor.at
+    }
+
     /// The next record's word. If that has any of its stamp's bits, the writer has scribbled.
     #[inline(always)]
     pub fn peek(&self) -> Option<Word> {
