@@ -55,7 +55,7 @@ pub enum Body<'a> {
 impl Arrival {
     /// One that is to be [filled](Self::refill), in this memory.
     #[inline(always)]
-    pub(super) fn with_room(bytes: Vec<u8>) -> Self {
+    pub fn with_room(bytes: Vec<u8>) -> Self {
         Self { bytes, ..Self::default() }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use bellpull::{AsyncWorker, Context, Endpoint, Pending, Transport};
+use bellpull::{ActiveMessage, AsyncWorker, Completion, Context, Endpoint, Pending, Transport};
 use hdrhistogram::Histogram;
 
 use super::memory::Cargo;
@@ -98,28 +98,50 @@ impl<'a, B: Cargo> Traffic<'a, B> {
         })
     }
 
+    /// It has all the awaits itself, since an `async fn` is seldom inlined.
     async fn run(mut self, leads: bool, count: &AtomicU64) -> Result<Histogram<u64>> {
-        let (mut trips, is_stream) = (histogram()?, self.round.is_stream);
-        let (mut last, mut trip) = (Instant::now(), None);
+        let (worker, peer, Round { is_stream, test, .. }) = (self.worker, self.peer, self.round);
+        let (mut trips, mut last, mut trip) = (histogram()?, Instant::now(), None);
         self.post();
-        for n in 0..self.round.count {
-            if !leads {
-                self.receive().await?;
-            }
-            if leads || !is_stream {
-                self.send().await?;
+        for n in 0..self.round.count + u64::from(!leads) {
+            // The follower's message answers the one that it received in the last turn.
+            if leads || (n > 0 && !is_stream) {
+                if self.buffers.outgoing.is_empty()
+                    && let Some(oldest) = self.sends.pop_front()
+                {
+                    self.buffers.outgoing.push(oldest.await?.into_buffer());
+                }
+                match self.prepare()? {
+                    Some(data) if test.is_active() => {
+                        worker.send_active(peer, 0, &[], data).await?
+                    }
+                    Some(data) => worker.send(peer, DATA, data).await?,
+                    None => self.send_buffer(),
+                }
             }
             // In a ping-pong, all this is done while the message is on its way.
             self.post();
             count.store(n, Relaxed);
-            trip.into_iter().for_each(|nanos| trips.saturating_record(nanos));
-            if leads && !is_stream {
-                self.receive().await?;
+            trip.take().into_iter().for_each(|it| record(&mut trips, it));
+            if (leads && is_stream) || n == self.round.count {
+                continue;
+            }
+            let mut is_whole = false;
+            while !is_whole && self.wants_active() {
+                is_whole = self.take(worker.next_active().await)?;
+            }
+            if !is_whole {
+                let oldest = self.receives.front_mut();
+                let completion =
+                    oldest.ok_or_else(|| Failure::run("no receive is posted"))?.await?;
+                self.accept(completion)?;
+            }
+            if leads {
                 let now = Instant::now();
-                (trip, last) = (Some((now - last).as_nanos() as u64), now);
+                (trip, last) = (Some((last, now)), now);
             }
         }
-        trip.into_iter().for_each(|nanos| trips.saturating_record(nanos));
+        trip.into_iter().for_each(|it| record(&mut trips, it));
         for send in self.sends {
             self.buffers.outgoing.push(send.await?.into_buffer());
         }
@@ -138,46 +160,47 @@ impl<'a, B: Cargo> Traffic<'a, B> {
         }
     }
 
+    /// Makes the next message, and gives its bytes if it is sent from a slice.
     #[inline(always)]
-    async fn send(&mut self) -> Result<()> {
-        if self.buffers.outgoing.is_empty()
-            && let Some(oldest) = self.sends.pop_front()
-        {
-            self.buffers.outgoing.push(oldest.await?.into_buffer());
-        }
-        let Self { worker, peer, buffers, round, .. } = self;
-        let buffer =
-            buffers.outgoing.last_mut().ok_or_else(|| Failure::run("no buffer to send"))?;
-        if round.verify {
+    fn prepare(&mut self) -> Result<Option<&[u8]>> {
+        let buffer = self.buffers.outgoing.last_mut();
+        let buffer = buffer.ok_or_else(|| Failure::run("no buffer to send"))?;
+        if self.round.verify {
             buffer.fill(self.sent)?;
         }
         self.sent += 1;
-        match (buffer.slice().filter(|_| self.is_short), round.test.is_active()) {
-            (Some(data), true) => worker.send_active(*peer, 0, &[], data).await?,
-            (Some(data), false) => worker.send(*peer, DATA, data).await?,
-            (None, is_active) => {
-                let tag = (!is_active).then_some(DATA);
-                self.sends
-                    .extend(buffers.outgoing.pop().map(|it| it.send_async(worker, *peer, tag)))
-            }
-        }
-        Ok(())
+        Ok(buffer.slice().filter(|_| self.is_short))
+    }
+
+    fn send_buffer(&mut self) {
+        let (buffer, tag) =
+            (self.buffers.outgoing.pop(), (!self.round.test.is_active()).then_some(DATA));
+        self.sends.extend(buffer.map(|it| it.send_async(self.worker, self.peer, tag)));
     }
 
     #[inline(always)]
-    async fn receive(&mut self) -> Result<()> {
-        let window = self.round.window as usize;
-        while self.round.test.is_active() && self.unposted > 0 && self.receives.len() < window {
-            let active = self.worker.next_active().await;
-            self.unposted -= 1;
-            if let Some(data) = active.data().filter(|_| B::IS_HOST) {
-                return accept(&self.round, &mut self.received, data.len(), || Ok(data.into()));
-            }
-            let (message, buffer) = (self.worker.keep(active), self.buffers.incoming.pop());
-            self.receives.extend(buffer.map(|it| it.recv_message_async(self.worker, message)));
+    fn wants_active(&self) -> bool {
+        let has_room = self.receives.len() < self.round.window as usize;
+        self.round.test.is_active() && self.unposted > 0 && has_room
+    }
+
+    /// True if the message came whole. Otherwise a receive now fetches it.
+    #[inline(always)]
+    fn take(&mut self, active: ActiveMessage) -> Result<bool> {
+        self.unposted -= 1;
+        if let Some(data) = active.data().filter(|_| B::IS_HOST) {
+            accept(&self.round, &mut self.received, data.len(), || Ok(data.into()))?;
+            return Ok(true);
         }
-        let receive = self.receives.pop_front();
-        let completion = receive.ok_or_else(|| Failure::run("no receive is posted"))?.await?;
+        let (message, buffer) = (self.worker.keep(active), self.buffers.incoming.pop());
+        self.receives.extend(buffer.map(|it| it.recv_message_async(self.worker, message)));
+        Ok(false)
+    }
+
+    /// The oldest receive has ended.
+    #[inline(always)]
+    fn accept(&mut self, completion: Completion<B>) -> Result<()> {
+        self.receives.pop_front();
         if completion.tag() != DATA {
             return Err(wrong_tag(completion.tag()));
         }
@@ -185,4 +208,8 @@ impl<'a, B: Cargo> Traffic<'a, B> {
         self.buffers.incoming.push(completion.into_buffer());
         Ok(())
     }
+}
+
+fn record(trips: &mut Histogram<u64>, (from, to): (Instant, Instant)) {
+    trips.saturating_record((to - from).as_nanos() as u64);
 }

@@ -6,19 +6,53 @@ use super::{AsyncWorker, Want};
 use crate::protocol::{Arrival, Body};
 use crate::{Endpoint, Message, Worker};
 
+/// The bytes that an active message has before it must allocate more.
+const ROOM: usize = 256;
+
 /// An active message, from [`AsyncWorker::next_active`]. Dropping it discards the message.
 pub struct ActiveMessage {
-    arrival: Arrival,
+    arrival: Box<Arrival>,
     /// The claim to its data, if that is with the sender.
-    offer: Option<Message>,
+    offer: Option<Box<Message>>,
 }
 
 impl Worker {
-    #[inline]
+    /// Makes progress, but leaves an active message in its ring for [`Self::take_active`]. With more
+    /// rings than one they are queued, so that all have their turn.
+    #[inline(always)]
+    pub(super) fn progress_towards_task(&mut self) -> bool {
+        let streams = &mut self.protocol.outbox.streams;
+        streams.leaves_active = streams.hot.len() == 1;
+        // That is done before the message comes.
+        self.arrival.get_or_insert_with(|| Arrival::with_room(Vec::with_capacity(ROOM)).into());
+        let busy = self.progress();
+        self.protocol.outbox.streams.leaves_active = false;
+        busy
+    }
+
+    #[inline(always)]
     fn take_active(&mut self) -> Option<ActiveMessage> {
-        let mut arrival = self.protocol.next_active()?;
+        let is_in_ring = std::mem::take(&mut self.protocol.outbox.streams.has_left_active);
+        if self.protocol.active_count() > 0 {
+            return self.take_queued_active();
+        }
+        if !is_in_ring {
+            return None;
+        }
+        let (at, _) = self.protocol.hot_ring(0)?;
+        let arrival = self.arrival.get_or_insert_default();
+        let mut arrival = self.protocol.take_active(at, arrival).then(|| self.arrival.take())??;
+        self.protocol.handled_in_place(&arrival, false);
+        arrival.forget_credit();
+        Some(ActiveMessage { arrival, offer: None })
+    }
+
+    #[inline(never)]
+    fn take_queued_active(&mut self) -> Option<ActiveMessage> {
+        let mut arrival = self.arrival.take().unwrap_or_default();
+        *arrival = self.protocol.next_active()?;
         let is_offer = matches!(arrival.body(), Body::Offered(_));
-        let offer = is_offer.then(|| self.protocol.keep_active(&arrival));
+        let offer = is_offer.then(|| self.protocol.keep_active(&arrival).into());
         self.protocol.handled_in_place(&arrival, is_offer);
         arrival.forget_credit();
         Some(ActiveMessage { arrival, offer })
@@ -27,16 +61,16 @@ impl Worker {
 
 impl AsyncWorker {
     /// Waits for the oldest active message, from any endpoint.
-    #[inline]
-    pub async fn next_active(&self) -> ActiveMessage {
-        self.until(|worker| worker.take_active().ok_or(Want::Active)).await
+    #[inline(always)]
+    pub fn next_active(&self) -> impl Future<Output = ActiveMessage> + Send {
+        self.until(|worker| worker.take_active().ok_or(Want::Active))
     }
 
     /// Makes an active message of any size one that [`recv_message`](Self::recv_message) can put
     /// in a buffer.
     pub fn keep(&self, active: ActiveMessage) -> Message {
         let copy = || self.shared.call(|state| state.worker.protocol.keep_active(&active.arrival));
-        active.offer.unwrap_or_else(copy)
+        active.offer.map_or_else(copy, |offer| *offer)
     }
 }
 

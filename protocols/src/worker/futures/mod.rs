@@ -12,6 +12,8 @@ mod driver;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod pending;
+mod seat;
+mod sending;
 mod shared;
 mod sleepers;
 mod transfer;
@@ -22,7 +24,8 @@ use std::sync::Arc;
 pub use active::ActiveMessage;
 use driver::Driver;
 pub use pending::Pending;
-use shared::{Seat, Shared};
+use seat::Seat;
+use shared::Shared;
 use sleepers::Want;
 
 use crate::{Context, Counters, Endpoint, Result, Worker};
@@ -111,10 +114,13 @@ impl AsyncWorker {
     }
 
     /// Repeats `attempt` whenever what it last wanted has come.
-    #[inline]
-    async fn until<T>(&self, mut attempt: impl FnMut(&mut Worker) -> Result<T, Want>) -> T {
+    #[inline(always)]
+    fn until<T>(
+        &self,
+        mut attempt: impl FnMut(&mut Worker) -> Result<T, Want>,
+    ) -> impl Future<Output = T> {
         let mut seat = Seat::new(&self.shared);
-        std::future::poll_fn(|task| seat.poll(task, &mut attempt)).await
+        std::future::poll_fn(move |task| seat.poll(task, |worker| attempt(worker)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use super::{AsyncWorker, Seat, Want};
 use crate::{Buffer, Completion, Failure, Payload, Request, Worker};
@@ -62,10 +62,18 @@ impl<B: Payload> Future for Pending<'_, B> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { seat, request, .. } = self.get_mut();
-        seat.poll(task, |worker| {
-            let want = Want::Request(request.0.slot());
-            worker.test(request).ok_or(want)
-        })
+        let is_over = |worker: &mut Worker| match worker.protocol.is_over(&request.0) {
+            true => Ok(()),
+            false => Err(Want::Request(request.0.slot())),
+        };
+        let (mut state, ()) = ready!(seat.reach(task, is_over));
+        if let Some(completion) = state.worker.protocol.success(request) {
+            seat.shared.finish(state);
+            return Poll::Ready(Ok(completion));
+        }
+        let failure = state.worker.protocol.failure(request);
+        seat.shared.finish(state);
+        failure.map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
     }
 }
 

@@ -1,83 +1,10 @@
-//! Messages and one-sided operations.
-
-use std::time::{Duration, Instant};
+//! Receives, and the operations that take a buffer.
 
 use super::pending::Role;
 use super::{AsyncWorker, Pending, Want};
-use crate::logic::frame::Envelope;
-use crate::protocol::{Order, Outgoing};
-use crate::{
-    Buffer, Endpoint, ErrorKind, Match, Message, Payload, RemoteKey, Request, Result, Worker,
-};
-
-/// How long a send keeps its thread, waiting for a peer that is reading.
-const LINGER: Duration = Duration::from_micros(20);
-
-/// When a send that waits for room gives up, once it has begun to wait. That may be never.
-type Deadline = Option<Option<Instant>>;
-
-impl Worker {
-    /// Sends the bytes or queues a copy, unless the backlog is full.
-    #[inline(never)]
-    fn send_if_room(
-        &mut self,
-        to: Endpoint,
-        what: Outgoing,
-        data: &[u8],
-        deadline: &mut Deadline,
-    ) -> Result<Result<()>, Want> {
-        if let Outgoing::Message(envelope) = what
-            && deadline.is_none()
-            && self.send_on_stream(to, envelope, data, LINGER)
-        {
-            return Ok(Ok(()));
-        }
-        match self.protocol.send_copy(to, what, data) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            result => return Ok(result),
-        }
-        let (now, timeout) = (Instant::now(), self.context.shared.settings.send_timeout);
-        match *deadline.get_or_insert(now.checked_add(timeout)) {
-            Some(deadline) if deadline <= now => Ok(Err(self.protocol.send_timed_out(to))),
-            deadline => Err(Want::Room(to, data.len(), deadline)),
-        }
-    }
-}
+use crate::{Buffer, Endpoint, Match, Message, Payload, RemoteKey, Request, Result, Worker};
 
 impl AsyncWorker {
-    /// As [`Worker::send`]. It waits only if the backlog is full, and dropping it then sends nothing.
-    #[inline(always)]
-    pub async fn send(&self, to: Endpoint, tag: u64, data: &[u8]) -> Result<()> {
-        let mut deadline = None;
-        self.until(|worker| {
-            if deadline.is_none() && worker.try_send(to, tag, data).is_ok() {
-                return Ok(Ok(()));
-            }
-            worker.send_if_room(to, Outgoing::Message(Envelope::Tagged(tag)), data, &mut deadline)
-        })
-        .await
-    }
-
-    /// As [`send`](Self::send), for an [active message](Worker::send_active).
-    #[inline(always)]
-    pub async fn send_active(
-        &self,
-        to: Endpoint,
-        id: u32,
-        header: &[u8],
-        data: &[u8],
-    ) -> Result<()> {
-        let mut deadline = None;
-        self.until(|worker| {
-            if deadline.is_none() && worker.try_send_active(to, id, header, data).is_ok() {
-                return Ok(Ok(()));
-            }
-            let what = Outgoing::Message(Envelope::Active { id, header });
-            worker.send_if_room(to, what, data, &mut deadline)
-        })
-        .await
-    }
-
     /// As [`Worker::send_buffer`].
     #[inline]
     pub fn send_buffer(&self, to: Endpoint, tag: u64, buffer: Buffer) -> Pending<'_> {
@@ -127,15 +54,6 @@ impl AsyncWorker {
     /// As [`Worker::flush`], with no time-out but the peer's.
     pub async fn flush(&self, endpoint: Endpoint) -> Result<()> {
         self.until(|worker| worker.protocol.flushed(endpoint).ok_or(Want::Flush(endpoint))).await
-    }
-
-    /// As [`Worker::put`], and it waits as [`send`](Self::send) does.
-    pub async fn put(&self, to: Endpoint, key: &RemoteKey, offset: u64, data: &[u8]) -> Result<()> {
-        let mut deadline = None;
-        self.until(|worker| {
-            worker.send_if_room(to, Outgoing::Put(&Order::put(key, offset)), data, &mut deadline)
-        })
-        .await
     }
 
     /// As [`Worker::put_buffer`].
