@@ -83,7 +83,8 @@ impl Buffer {
     }
 
     /// Takes over memory of the application's, such as a mapping or an array type of its own.
-    /// The owner is dropped with the last buffer that refers to it.
+    /// The owner is dropped with the last buffer that refers to it. That may be inside a call of an
+    /// [`AsyncWorker`](crate::AsyncWorker), which its `Drop` must then neither use nor drop.
     pub fn from_owner<T: AsMut<[u8]> + Send + 'static>(owner: T) -> Self {
         // SAFETY: the slice borrows the owner, which nothing else touches until it is dropped.
         unsafe { Self::with_owner(owner, |owner| owner.as_mut().into()) }

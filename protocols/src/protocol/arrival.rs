@@ -71,6 +71,11 @@ impl Arrival {
         Self { place, peer, tag, bytes, header, offer: Some(offer), cost: RETURNED }
     }
 
+    /// The slot of the receive whose message it stands for, if it does.
+    pub(super) fn stands_for(&self) -> Option<u32> {
+        self.offer.filter(|_| self.is_standing_in()).map(|offer| offer.token.get())
+    }
+
     pub(super) fn is_standing_in(&self) -> bool {
         self.offer.is_some() && self.cost == RETURNED
     }

@@ -60,7 +60,13 @@ impl Protocol {
         let arrival = self.arrivals.take();
         let place = if header.is_some() { Place::Active } else { Place::Unexpected };
         match place {
-            Place::Active => self.active.push_front(arrival),
+            Place::Active => {
+                let is_older = |it: &&u32| {
+                    let first = self.arrivals[**it as usize].stands_for();
+                    first.is_some_and(|slot| self.ops[slot as usize].order < order)
+                };
+                self.active.insert(self.active.iter().take_while(is_older).count(), arrival);
+            }
             _ => self.unexpected.put_back(arrival, tag, from.0, order),
         }
         self.arrivals[arrival as usize] =

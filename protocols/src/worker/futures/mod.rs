@@ -85,7 +85,8 @@ impl AsyncWorker {
         Ok(Self { driver: start(&shared)?, shared, context })
     }
 
-    /// The worker again, with its connections and the messages that wait.
+    /// The worker again, with its connections and the messages that wait. It first waits for the
+    /// closes whose futures were dropped.
     pub fn into_blocking(self) -> Worker {
         let Self { driver, mut shared, .. } = self;
         // That waits for the driver to let go, so the first try succeeds.

@@ -1,5 +1,6 @@
 //! One future's turns at the worker: it tries, polls for all if no other does, and else sleeps.
 
+use std::cell::Cell;
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
@@ -13,6 +14,15 @@ use crate::worker::wait::{POLLS, SPIN};
 /// After this many results with no task giving way, the next future that has to wait gives way at
 /// once. After twice as many, so does one that need not wait.
 const BUDGET: u32 = 128;
+
+thread_local!(static RESULTS: Cell<u32> = const { Cell::new(0) });
+
+/// How many there have been since a task on this thread last gave way, with this one.
+#[inline(always)]
+fn count_result() -> u32 {
+    RESULTS.set(RESULTS.get() + 1);
+    RESULTS.get()
+}
 
 /// A future's place among the sleepers, while it has one.
 pub struct Seat<'a> {
@@ -44,12 +54,10 @@ impl<'a> Seat<'a> {
     #[inline(always)]
     pub fn try_at_once(&mut self, attempt: impl FnOnce(&mut Worker) -> bool) -> bool {
         self.id == NO_ONE
+            && count_result() <= 2 * BUDGET
             && self.shared.call(
                 #[inline(always)]
-                |state| {
-                    state.results += 1;
-                    state.results <= 2 * BUDGET && attempt(&mut state.worker)
-                },
+                |state| attempt(&mut state.worker),
             )
     }
 
@@ -82,14 +90,14 @@ impl<'a> Seat<'a> {
                 state = shared.lock();
             }
         }
-        state.results += 1;
-        if state.results > 2 * BUDGET {
-            state.results = 0;
+        let results = count_result();
+        if results > 2 * BUDGET {
+            RESULTS.set(0);
             Shared::release(state);
             task.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let may_lead = state.leader == NO_ONE && state.results <= BUDGET;
+        let may_lead = state.leader == NO_ONE && results <= BUDGET;
         let (mut polls, mut is_idle) = (if may_lead { POLLS } else { 0 }, false);
         let want = loop {
             let want = match attempt(&mut state.worker) {
@@ -126,7 +134,7 @@ impl<'a> Seat<'a> {
     #[inline(never)]
     fn wait(&mut self, mut guard: MutexGuard<'_, State>, waker: &Waker, want: Want, has_led: bool) {
         let (state, alarm) = (&mut *guard, &self.shared.alarm);
-        state.results = 0;
+        RESULTS.set(0);
         self.id = state.sleepers.add(&mut state.worker, waker.clone(), want);
         let mut idle = Duration::ZERO;
         if has_led {

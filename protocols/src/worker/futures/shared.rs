@@ -28,7 +28,6 @@ pub struct State {
     /// The driver sleeps until the worker has something to do, and no one has used that since.
     is_armed: bool,
     pub idle_since: Option<Instant>,
-    pub results: u32,
     /// Endpoints whose futures were dropped. They are freed when they have closed.
     pub closing: Vec<Endpoint>,
 }
@@ -80,7 +79,6 @@ impl Shared {
             leader: NO_ONE,
             is_armed: false,
             idle_since: None,
-            results: 0,
             closing: Vec::new(),
         };
         Ok(Self { state: state.into(), contenders: 0.into(), alarm })
@@ -91,12 +89,15 @@ impl Shared {
         // Only futures that were forgotten are left.
         while state.sleepers.wake_newest(&mut state.worker).is_some() {}
         state.worker.protocol.awaited.clear();
+        // No one is left to hear how these end.
+        state.closing.into_iter().for_each(|endpoint| _ = state.worker.close(endpoint));
         state.worker
     }
 
     #[inline(always)]
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.try_lock().unwrap_or_else(|_| self.contend())
+        // The error of a poisoned lock holds it, and so must go first.
+        self.state.try_lock().ok().unwrap_or_else(|| self.contend())
     }
 
     #[cold]

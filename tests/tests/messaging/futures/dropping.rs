@@ -14,6 +14,7 @@ conformance! {
     a_receive_that_waits_gets_the_message_of_one_that_is_dropped,
     receives_that_are_dropped_at_random_lose_and_repeat_nothing,
     a_dropped_fetch_of_an_active_message_puts_it_back,
+    dropped_fetches_of_active_messages_keep_their_order,
     dropped_sends_and_closes_go_on,
     a_message_that_is_put_back_is_counted_once,
 }
@@ -123,6 +124,50 @@ fn a_dropped_fetch_of_an_active_message_puts_it_back() {
             assert_eq!(b.next_active().await.id(), 4);
             a.flush(to_b).await.unwrap();
         }
+    });
+}
+
+fn dropped_fetches_of_active_messages_keep_their_order() {
+    run(&Setup::threaded(), async |&Ends { ref a, ref b, to_b, .. }| {
+        let mut fetches = Vec::new();
+        for id in 0..3 {
+            a.send_active(to_b, id, b"", b"data").await.unwrap();
+            fetches.push(Some(b.recv_message(b.keep(b.next_active().await), Buffer::new(4))));
+        }
+        [1, 0, 2].into_iter().for_each(|n| fetches[n] = None);
+        for id in 0..3 {
+            assert_eq!(b.next_active().await.id(), id);
+        }
+    });
+}
+
+#[test]
+fn a_close_that_was_dropped_has_ended_when_the_worker_comes_back() {
+    let pair = Setup::threaded().pair();
+    let (a, _b) = (pair.a.worker.into_async().unwrap(), pair.b.worker.into_async().unwrap());
+    drop(a.send_buffer(pair.to_b, 1, Buffer::new(8)));
+    futures_executor::block_on(poll_once(&mut Box::pin(a.close(pair.to_b))));
+    assert_error(a.into_blocking().state(pair.to_b), ErrorKind::InvalidInput, "has been closed");
+}
+
+#[test]
+fn a_panic_in_the_drop_of_an_owner_leaves_the_worker_usable() {
+    struct Owner([u8; 8]);
+    impl AsMut<[u8]> for Owner {
+        fn as_mut(&mut self) -> &mut [u8] {
+            &mut self.0
+        }
+    }
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+    run(&Setup::threaded(), async |&Ends { ref a, ref b, to_b, .. }| {
+        let receive = std::panic::AssertUnwindSafe(b.recv(1, Buffer::from_owner(Owner([0; 8]))));
+        assert!(std::panic::catch_unwind(move || drop(receive)).is_err());
+        a.send(to_b, 1, &pattern(1, 8)).await.unwrap();
+        assert_message(&b.recv(1, Buffer::new(8)).await.unwrap(), 1, 8);
     });
 }
 
