@@ -11,7 +11,7 @@ const ANSWER: u32 = 200;
 const STREAM: u32 = 3000;
 /// A stream is dense once so many waits in a row have been short, with so many bytes between them.
 const DENSE_WAITS: u8 = 4;
-const DENSE_BYTES: u64 = 512;
+const DENSE_BYTES: u64 = 256;
 
 #[derive(Debug, Default)]
 pub struct Hush {
