@@ -26,6 +26,7 @@ mod returns;
 mod route;
 mod send;
 mod serve;
+mod slots;
 mod staged;
 mod streams;
 mod tally;
