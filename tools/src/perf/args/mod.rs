@@ -1,12 +1,16 @@
 //! The command line of `perf`.
 
+mod axes;
+mod values;
+
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
-use serde::{Deserialize, Serialize};
+
+pub use axes::{Memory, Test, Transport};
+pub use values::{Cpus, cpus, seconds, size};
 
 use super::device::is_model;
 use super::job::MAX_PROCESSES;
@@ -204,174 +208,5 @@ impl Args {
             args.cpus = self.cpus.and_then(|cpus| Some(Cpus { ours: cpus.theirs?, theirs: None }));
         }
         args
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
-#[value(rename_all = "snake_case")]
-#[serde(rename_all = "snake_case")]
-pub enum Test {
-    TagLat,
-    TagBw,
-    AmLat,
-    AmBw,
-    PutLat,
-    PutBw,
-    Get,
-    Fadd,
-    Cswap,
-    AllToAll,
-}
-
-impl Test {
-    pub fn is_active(self) -> bool {
-        matches!(self, Self::AmLat | Self::AmBw)
-    }
-
-    pub fn is_stream(self) -> bool {
-        matches!(self, Self::TagBw | Self::AmBw | Self::PutBw | Self::Get)
-    }
-
-    pub fn is_atomic(self) -> bool {
-        matches!(self, Self::Fadd | Self::Cswap)
-    }
-
-    pub fn is_one_sided(self) -> bool {
-        matches!(self, Self::PutLat | Self::PutBw | Self::Get) || self.is_atomic()
-    }
-
-    /// Whether each message is answered by another.
-    pub fn is_ping_pong(self) -> bool {
-        matches!(self, Self::TagLat | Self::AmLat | Self::PutLat)
-    }
-
-    /// The test whose round trips give this one's latency.
-    pub fn round_trip(self) -> Self {
-        match self {
-            Self::TagBw => Self::TagLat,
-            Self::AmBw => Self::AmLat,
-            Self::PutBw => Self::PutLat,
-            other => other,
-        }
-    }
-
-    /// Why it cannot run at this size, if it cannot.
-    pub fn objection(self, size: u64) -> Option<&'static str> {
-        match size {
-            _ if self.is_atomic() && size != ATOMIC_SIZE => Some("an atomic has 8 bytes"),
-            0 if self.round_trip() == Self::PutLat => {
-                Some("a put of 0 bytes cannot be seen to land")
-            }
-            _ => None,
-        }
-    }
-
-    pub fn name(self) -> String {
-        self.to_possible_value().map_or_else(String::new, |value| value.get_name().into())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Transport {
-    /// The library's choice: shared memory, else the card, else TCP. With --device, among that
-    /// card's: RC for a few peers, and DC for many
-    Auto,
-    /// Reliable connections, with a queue pair for each peer
-    Rc,
-    /// Dynamically connected: a few queues for all peers
-    Dc,
-    /// Datagrams, made reliable in software
-    Ud,
-    /// Through libibverbs, on a card of any make: RC or UD, as auto chooses
-    Verbs,
-    /// Shared memory, on one host
-    Shm,
-    /// TCP
-    Tcp,
-}
-
-impl Transport {
-    pub fn only(self) -> Option<bellpull::Transport> {
-        match self {
-            Self::Auto | Self::Verbs => None,
-            Self::Rc => Some(bellpull::Transport::Rc),
-            Self::Dc => Some(bellpull::Transport::Dc),
-            Self::Ud => Some(bellpull::Transport::Ud),
-            Self::Shm => Some(bellpull::Transport::Shm),
-            Self::Tcp => Some(bellpull::Transport::Tcp),
-        }
-    }
-
-    pub fn is_cardless(self) -> bool {
-        matches!(self, Self::Shm | Self::Tcp)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Memory {
-    /// Vectors, registered when first needed
-    Heap,
-    /// The context's own: on huge pages near the card, or with no card, what a peer can map
-    Pool,
-    /// On the first GPU that CUDA shows; CUDA_VISIBLE_DEVICES chooses it
-    Cuda,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Cpus {
-    pub ours: usize,
-    pub theirs: Option<usize>,
-}
-
-pub fn size(text: &str) -> Result<u64, String> {
-    let text = text.trim();
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit: Option<u64> = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(1),
-        "k" | "kib" => Some(1 << 10),
-        "m" | "mib" => Some(1 << 20),
-        "g" | "gib" => Some(1 << 30),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        _ => None,
-    };
-    let Some(unit) = unit.filter(|_| !digits.is_empty()) else {
-        return Err(
-            "a size is a whole number of bytes, with K, M or G (powers of 1024) or kB, MB or GB"
-                .into(),
-        );
-    };
-    let bytes = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(unit));
-    bytes.filter(|&bytes| bytes <= MAX_SIZE).ok_or_else(|| "a message has at most 64 GiB".into())
-}
-
-pub fn cpus(text: &str) -> Result<Cpus, String> {
-    let number = |text: &str| {
-        text.trim().parse().map_err(|_| "write one or two processor numbers, as in 0,1".to_string())
-    };
-    Ok(match text.split_once(',') {
-        Some((ours, theirs)) => Cpus { ours: number(ours)?, theirs: Some(number(theirs)?) },
-        None => Cpus { ours: number(text)?, theirs: None },
-    })
-}
-
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().filter(|seconds| (0.01..=86_400.0).contains(seconds));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or_else(|| "write a number of seconds from 0.01 to 86400".into())
-}
-
-#[test]
-fn sizes_take_binary_and_decimal_units_and_nothing_doubtful() {
-    let good =
-        ["0", "8", "4K", "4 KiB", "2m", "5G", "3kB", "64GiB"].map(|text| size(text).unwrap());
-    assert_eq!(good, [0, 8, 4096, 4096, 2 << 20, 5 << 30, 3000, 64 << 30]);
-    for bad in ["", "-1", "K", "1.5M", "1,024", "8 bits", "65G", "99999999999999999999"] {
-        assert!(size(bad).is_err(), "{bad}");
     }
 }
