@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 
 use crate::outcome::{self, note, plain, print};
 
+/// The model that a command takes when it needs one and none is named.
+pub const DEFAULT_MODEL: &str = "model:connectx-6-dx";
 const MAX_CARDS: usize = 16;
 
 /// A guest's cards look physical, so whoever serves models to it says that they are not.

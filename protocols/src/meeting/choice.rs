@@ -8,6 +8,9 @@ use crate::route::Transports;
 use crate::transport::Towards;
 use crate::{Endpoint, Error, ErrorKind, Result, Transport};
 
+/// Why DC cannot be used, to follow its name.
+const CARDS_DIFFER: &str = "the two cards differ in its version, or in their MTUs";
+
 impl Parts<'_> {
     /// The transports that the settings allow, best first.
     fn ranked(&self, is_crowded: bool) -> impl Iterator<Item = Transport> + use<> {
@@ -16,6 +19,11 @@ impl Parts<'_> {
             .map(|it| allowed.contains(&it).then_some(it))
             .into_iter()
             .flatten()
+    }
+
+    /// Those of them that connect from a worker's address alone.
+    fn direct_transports(&self) -> Vec<Transport> {
+        self.ranked(false).filter(|it| matches!(it, Transport::Dc | Transport::Ud)).collect()
     }
 
     /// Reads the port if it may have changed. Queues that have an address which it has lost are
@@ -131,16 +139,14 @@ impl Parts<'_> {
         Err(self.none_of(self.ranked(false), |it| match it {
             _ if !theirs.contains(&it) => "the caller does not take it".into(),
             Transport::Shm => "the caller is of another host, network namespace or user".into(),
-            _ => "the two cards differ in its version, or in their MTUs".into(),
+            _ => CARDS_DIFFER.into(),
         }))
     }
 
     /// The ways to this worker that need no socket.
     pub(crate) fn reaches(&mut self) -> Result<Vec<Reach>> {
         self.check_port()?;
-        let wanted = Vec::from_iter(
-            self.ranked(false).filter(|it| matches!(it, Transport::Dc | Transport::Ud)),
-        );
+        let wanted = self.direct_transports();
         let mut reaches = Vec::new();
         for &transport in &wanted {
             if self.prepare(transport)? {
@@ -157,9 +163,7 @@ impl Parts<'_> {
     /// A caller's choice among the ways in a worker's address.
     pub(super) fn choose_reach(&mut self, reaches: &[Reach]) -> Result<(Decision, Reach)> {
         self.check_port()?;
-        let wanted = Vec::from_iter(
-            self.ranked(false).filter(|it| matches!(it, Transport::Dc | Transport::Ud)),
-        );
+        let wanted = self.direct_transports();
         let find = |transport| reaches.iter().find(|reach| reach.transport() == Ok(transport));
         let (is_crowded, mut dc_differs) = (self.protocol.is_crowded(1), false);
         for (transport, reach) in wanted.iter().filter_map(|&it| Some((it, *find(it)?))) {
@@ -184,7 +188,7 @@ impl Parts<'_> {
             return Err(needs_dc_or_ud());
         }
         Err(self.none_of(wanted.into_iter(), |it| match find(it) {
-            Some(_) => "the two cards differ in its version, or in their MTUs".into(),
+            Some(_) => CARDS_DIFFER.into(),
             None => "the address does not have it".into(),
         }))
     }

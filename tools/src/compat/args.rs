@@ -8,10 +8,8 @@ use bellpull_model::Fault;
 
 use super::checks::Suite;
 use super::subject::Target;
+use crate::model::DEFAULT_MODEL;
 use crate::outcome::{Failure, Result};
-
-/// What `--fault` applies to when no device is named.
-const DEFAULT_MODEL: &str = "model:connectx-6-dx";
 
 /// Checks that a card does what it advertises.
 ///

@@ -8,11 +8,11 @@ use bellpull_model::Model;
 
 use super::args::Args;
 use super::report::Packets;
+use crate::model::DEFAULT_MODEL;
 use crate::outcome::{Result, note};
 
 /// In the place of a device's name, on shared memory and TCP.
 pub const NO_DEVICE: &str = "none";
-pub const DEFAULT_MODEL: &str = "model:connectx-6-dx";
 
 pub fn is_model(device: &str) -> bool {
     device.starts_with("model:")

@@ -21,12 +21,12 @@ use bellpull::raw::DeviceBuilder;
 use bellpull_driver::kernel;
 use bellpull_model::Fault;
 
+use crate::model::DEFAULT_MODEL;
 use crate::outcome::{self, Failure, Result};
 use crate::{files, paste};
 use live::{Probed, Prober};
 use report::{Device, Level, Report};
 
-const STAND_IN: &str = "model:connectx-6-dx";
 const NO_CARD: &str = "No card: the kernel lists no mlx5 device, and the PCI bus has no ConnectX. \
     The software card is usable, for tests and not for timing: `--device model:connectx-6-dx`, or \
     another from `bellpull model list`.";
@@ -175,7 +175,7 @@ fn this_host(args: &Args, prober: &Prober) -> Result<Report> {
 
         if unclaimed.is_empty() && !report.devices.iter().any(Device::is_a_card) {
             report.findings.push(Level::Note.of(NO_CARD));
-            report.without_a_card = Some(prober.named(STAND_IN, &[])?.report);
+            report.without_a_card = Some(prober.named(DEFAULT_MODEL, &[])?.report);
         }
     }
     // The model pins nothing.

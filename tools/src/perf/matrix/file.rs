@@ -15,9 +15,10 @@ use toml::de::{DeTable, DeValue};
 use super::cell::{Cell, word};
 use super::cores::Cores;
 use crate::files;
+use crate::model::DEFAULT_MODEL;
 use crate::outcome::Result;
 use crate::perf::args::{self, MAX_ITERS, MAX_WINDOW, Memory, Test, Transport};
-use crate::perf::device::{DEFAULT_MODEL, is_model};
+use crate::perf::device::is_model;
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 256 << 10;

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::cell::{Cell, Outcome};
 use super::process;
+use crate::model::DEFAULT_MODEL;
 use crate::outcome::{Failure, Result, print};
 use crate::perf::args::{Args, Memory};
-use crate::perf::device::{DEFAULT_MODEL, is_model};
+use crate::perf::device::is_model;
 use crate::perf::rounds::STREAM_BYTES;
 use crate::perf::{traffic, verbs};
 
