@@ -1,6 +1,7 @@
 //! An entry to every parser of bytes from a peer, for fuzzers. No part of the API.
 //!
-//! Each panics only if what it accepted does not come back the same from its own encoding.
+//! Each panics only if what it accepted does not come back the same from its own encoding, or if
+//! UD's receiver does not give all of its budget back.
 
 use std::time::{Duration, Instant};
 

@@ -1,10 +1,10 @@
 //! Tagged messages, active messages and one-sided operations: over ConnectX cards with no kernel on
 //! the data path, and over shared memory and TCP.
 //!
-//! A [`Context`] has the settings, and the card if there is one. Each thread that communicates has a [`Worker`], which listens
-//! and connects, sends and receives, and makes progress only when it is called. An [`Endpoint`]
-//! names one of its connections, and a [`Request`] one of its operations. In async code, an
-//! [`AsyncWorker`] has the same calls as futures.
+//! A [`Context`] has the settings, and the card if there is one. Each thread that communicates has
+//! a [`Worker`], which listens and connects, sends and receives, and makes progress only when it is
+//! called. An [`Endpoint`] names one of its connections, and a [`Request`] one of its operations.
+//! In async code, an [`AsyncWorker`] has the same calls as futures.
 //!
 //! | memory | calls | copies |
 //! |---|---|---|

@@ -177,7 +177,8 @@ impl ContextBuilder {
     /// Whether the context has its one thread, which sleeps. Without it, each
     /// [`progress`](crate::Worker::progress) reads the clock, a worker that listens makes a system
     /// call every millisecond, setting up a connection can block a poll for a second, a worker that
-    /// does not poll seems dead to its UD peers, TCP makes a system call for every message, and the model stands still while no worker polls.
+    /// does not poll seems dead to its UD peers, TCP makes a system call for every message, and the
+    /// model stands still while no worker polls.
     pub fn helper_thread(mut self, on: bool) -> Self {
         self.helper = on;
         self.chose("helper_thread")

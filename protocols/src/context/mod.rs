@@ -22,8 +22,8 @@ use crate::mailbox::lock;
 use crate::transport::Sentinel;
 use crate::{Buffer, Result, Worker};
 
-/// The way to the transports, with an open card if there is one. Clones share it, on any thread; it closes when the last clone, worker and
-/// registered buffer are gone.
+/// The way to the transports, with an open card if there is one. Clones share it, on any thread; it
+/// closes when the last clone, worker and registered buffer are gone.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) helper: Option<Arc<Helper>>,

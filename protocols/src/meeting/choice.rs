@@ -86,7 +86,8 @@ impl Parts<'_> {
         Error::new(kind, format!("no transport can be used. {}", reasons.join(". ")))
     }
 
-    /// What a caller would take, of those that are `left`. The first has been tried, so it works on this side.
+    /// What a caller would take, of those that are `left`. The first has been tried, so it works on
+    /// this side.
     pub(super) fn wishes(&mut self, left: Transports) -> Result<Wishes> {
         let candidates = self.candidates(self.protocol.is_crowded(0))?;
         let (outbox, host) = (&self.protocol.outbox, self.context.shared.host.into());

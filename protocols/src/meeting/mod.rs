@@ -1,5 +1,5 @@
-//! Setting connections up: over TCP, after which the socket is closed unless it is the transport, or over the fabric from a
-//! worker's address. Nothing here blocks.
+//! Setting connections up: over TCP, after which the socket is closed unless it is the transport,
+//! or over the fabric from a worker's address. Nothing here blocks.
 
 mod choice;
 mod dial;

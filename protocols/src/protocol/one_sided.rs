@@ -141,7 +141,8 @@ impl Protocol {
         slot
     }
 
-    /// Makes what follows wait for the gets and atomics so far. Every transport keeps the rest in order.
+    /// Makes what follows wait for the gets and atomics so far. Every transport keeps the rest in
+    /// order.
     pub fn fence(&mut self, to: Endpoint) -> Result<()> {
         let at = self.find(to)?;
         let peer = &mut self.peers[at];

@@ -150,7 +150,8 @@ pub struct Peer {
     /// How many puts have gone with no completion to come, and the allowance spent before the last.
     pub puts: u64,
     pub spent_at_put: u64,
-    /// The [mark](Self::mark) that the peer is known to have reached, and one that it is being asked about.
+    /// The [mark](Self::mark) that the peer is known to have reached, and one that it is being
+    /// asked about.
     pub confirmed: u64,
     pub confirming: Option<u64>,
     pub wants_confirmation: bool,

@@ -1,4 +1,5 @@
-//! Ending a connection's link and its operations, so that nothing can reach a buffer that is given back.
+//! Ending a connection's link and its operations, so that nothing can reach a buffer that is given
+//! back.
 
 use super::peer::{Chore, Peer, Phase, Role};
 use super::{Protocol, Stage};

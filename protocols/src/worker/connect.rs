@@ -12,8 +12,8 @@ const LAST_WORDS: Duration = Duration::from_millis(20);
 
 impl Worker {
     /// Takes connections on a TCP address, and on no other. That is all that a peer needs to know,
-    /// and only the set-up goes over TCP. Anyone who can reach the address can connect, unless the
-    /// context has a [secret](crate::ContextBuilder::secret).
+    /// and only the set-up goes over TCP, unless that is the transport. Anyone who can reach the
+    /// address can connect, unless the context has a [secret](crate::ContextBuilder::secret).
     ///
     /// Connections open while the worker makes progress, and their messages are matched from then
     /// on, whether or not [`accept`](Self::accept) has been called.
@@ -40,7 +40,7 @@ impl Worker {
         }
     }
 
-    /// Connects to a listener, and returns once packets have passed both ways on the fabric, or
+    /// Connects to a listener, and returns once packets have passed both ways on its transport, or
     /// after the connect time-out. A host name is looked up first, which that does not cover.
     ///
     /// If that listener's worker has connected to this one too, or is doing so, and this one has

@@ -89,7 +89,8 @@ impl Worker {
     /// registers the buffer if that can be done, so that no request has to. Whatever the path, a
     /// message that fits [`max_try_send`](Self::max_try_send) is staged.
     ///
-    /// In shared memory it says [`CudaIpc`](crate::GpuPath::CudaIpc) until the peer has refused a handle.
+    /// In shared memory it says [`CudaIpc`](crate::GpuPath::CudaIpc) until the peer has refused a
+    /// handle.
     pub fn gpu_route(&self, endpoint: Endpoint, buffer: &GpuBuffer) -> Result<GpuRoute> {
         let transport = self.route(endpoint)?.transport();
         self.protocol.gpu_route(endpoint, transport, buffer.view())

@@ -104,8 +104,8 @@ impl Worker {
     }
 
     /// Does what can be done without waiting, and says whether there was anything. In the steady
-    /// state it allocates nothing, and but for TCP makes no system call and takes no lock. Its cost does not
-    /// depend on how many peers are idle.
+    /// state it allocates nothing, and but for TCP makes no system call and takes no lock. Its cost
+    /// does not depend on how many peers are idle.
     pub fn progress(&mut self) -> bool {
         let has_turned = self.is_driven && self.drive();
         let mut busy = self.inbox.poll(&mut self.protocol);

@@ -11,7 +11,8 @@ use crate::{Buffer, Endpoint, RemoteKey, Request, Result};
 ///
 /// One that the key's own bounds or rights rule out fails with `InvalidInput`, and harms nothing.
 /// One that the peer rules out, as with a key that has been revoked, ends the connection with a
-/// remote access error. On UD the peer's worker does the work, so it must make progress.
+/// remote access error. On UD, in shared memory and on TCP the peer's worker does the work, so it
+/// must make progress.
 impl Worker {
     /// Writes bytes at `offset` in the peer's memory. They are copied before this returns, as by
     /// [`send`](Self::send). [`flush`](Self::flush) tells that they have arrived.
@@ -40,8 +41,8 @@ impl Worker {
     /// Adds to the 8-byte word at `offset`, a multiple of 8. Its old value comes in the buffer's
     /// first 8 bytes: see [`Completion::value`](crate::Completion::value).
     ///
-    /// Atomics on RC and DC are atomic with each other, and so are those on UD. The two groups are
-    /// not with each other: the card does the one, and the processor the other.
+    /// Atomics on RC and DC are atomic with each other, and so are those on the other transports.
+    /// The two groups are not with each other: the card does the one, and the processor the other.
     pub fn fetch_add(
         &mut self,
         at: Endpoint,

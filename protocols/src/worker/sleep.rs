@@ -97,7 +97,8 @@ impl Worker {
         self.protocol.tenancy.waker()
     }
 
-    /// How long the worker may be left alone if no packet comes. For simulations, and no part of the API.
+    /// How long the worker may be left alone if no packet comes. For simulations, and no part of
+    /// the API.
     #[doc(hidden)]
     pub fn next_due(&mut self) -> Option<Duration> {
         let now = self.context.shared.now();

@@ -19,9 +19,9 @@ pub struct View<'a> {
 
 impl Worker {
     /// Gives a message's bytes with no copy at all. That takes a message that is too long for
-    /// `try_send`, and was sent through shared memory from [`Context::alloc_shared`](crate::Context::alloc_shared). For any
-    /// other, or once the sender has given the connection up, use
-    /// [`recv_message`](Self::recv_message).
+    /// `try_send`, and was sent through shared memory from
+    /// [`Context::alloc_shared`](crate::Context::alloc_shared). For any other, or once the sender
+    /// has given the connection up, use [`recv_message`](Self::recv_message).
     ///
     /// Dropping the message ends its send, at this worker's next progress. If a second call still
     /// gives a view, the sender had not given up while the first was read.

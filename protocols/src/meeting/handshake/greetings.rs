@@ -50,7 +50,8 @@ impl Handshake {
                 self.step = match endpoint {
                     Some(endpoint) => Self::linking(parts, endpoint, contact)?,
                     None => {
-                        // Before any endpoint is touched, so that a failure leaves the caller free to try another way.
+                        // Before any endpoint is touched, so that a failure leaves the caller free
+                        // to try another way.
                         let shared = (transport == Transport::Shm)
                             .then(|| knock(contact.reach.key.get(), contact.cookie.get()));
                         self.shared = shared.transpose()?.map(Box::new);

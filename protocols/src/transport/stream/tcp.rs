@@ -147,7 +147,8 @@ impl Tcp {
         lock(&self.output).unsent() < MAX_UNSENT
     }
 
-    /// Sends what waits, which ends a burst. Says whether anything left, and whether anything still waits.
+    /// Sends what waits, which ends a burst. Says whether anything left, and whether anything still
+    /// waits.
     pub fn flush(&mut self) -> (bool, bool) {
         self.streak = 0;
         let mut output = lock(&self.output);
@@ -205,7 +206,8 @@ impl Tcp {
     /// Whether the peer's kernel has acknowledged something `lately`, and whether it owes an answer.
     pub fn pulse(&self, lately: Duration) -> (bool, bool) {
         let info = self.info();
-        // A kernel whose window is full answers what it drops, but only twice a second if it is a probe.
+        // A kernel whose window is full answers what it drops, but only twice a second if it is a
+        // probe.
         let is_unanswered = info.unacked > 0 && info.last_ack_recv > info.last_data_sent;
         (u128::from(info.last_ack_recv) <= lately.as_millis(), is_unanswered || info.probes > 1)
     }

@@ -30,7 +30,8 @@ pub struct Writer {
 
 impl Writer {
     /// # Safety
-    /// `ring` must be [`SPAN`](super::SPAN) bytes on a cache line, which stay mapped with `lane` while it lives.
+    /// `ring` must be [`SPAN`](super::SPAN) bytes on a cache line, which stay mapped with `lane`
+    /// while it lives.
     pub unsafe fn new(ring: *mut u8, lane: &Lane, may_stream: bool) -> Self {
         let cursor = Cursor { ring, lane, at: 0 };
         Self {
