@@ -2,13 +2,15 @@
 //!
 //! Each poll of a cache line that is being written takes it from the writer, who must fetch it again.
 
+use std::hint::spin_loop;
+use std::time::{Duration, Instant};
+
 use super::Worker;
 
-/// After a send, for the peer to write its answer. Lengths are in turns of an empty loop, each about
-/// a cycle. No answer comes as soon as this.
-const ANSWER: u32 = 200;
-/// In a dense stream, for the writer to get some records ahead.
-const STREAM: u32 = 3000;
+/// The processor's pauses after a send, while the peer writes its answer. None comes as soon as this.
+const ANSWER: usize = 3;
+/// In a dense stream, the time for the writer to get some records ahead.
+const STREAM: Duration = Duration::from_micros(1);
 /// A stream is dense once so many waits in a row have been short, with so many bytes between them.
 const DENSE_WAITS: u8 = 4;
 const DENSE_BYTES: u64 = 256;
@@ -21,17 +23,13 @@ pub struct Hush {
 }
 
 impl Hush {
-    /// How long a wait keeps off an empty ring that has been `read` so far.
+    /// Counts a wait on a ring that has been `read` so far, and says whether that has a dense stream.
     #[inline(always)]
-    fn length(&mut self, has_written: bool, read: u64) -> u32 {
+    fn is_dense(&mut self, has_written: bool, read: u64) -> bool {
         let bytes = read.wrapping_sub(std::mem::replace(&mut self.read, read));
-        let is_dense = !has_written && bytes >= DENSE_BYTES;
-        self.dense_waits = if is_dense { self.dense_waits.saturating_add(1) } else { 0 };
-        match self.dense_waits {
-            _ if has_written => ANSWER,
-            DENSE_WAITS.. => STREAM,
-            _ => 0,
-        }
+        let goes_on = !has_written && bytes >= DENSE_BYTES;
+        self.dense_waits = if goes_on { self.dense_waits.saturating_add(1) } else { 0 };
+        self.dense_waits >= DENSE_WAITS
     }
 
     /// The wait has outlasted its first polls.
@@ -45,29 +43,31 @@ impl Worker {
     #[inline(always)]
     pub(super) fn hush(&mut self) {
         let Some(shm) = self.protocol.only_ring() else { return };
-        let turns = self.hush.length(shm.writer.is_in_burst, shm.reader.position());
-        if turns != STREAM || shm.reader.peek().is_none() {
-            // SAFETY: it is no instruction, and only keeps the loop from being removed.
-            (0..turns).for_each(|_| unsafe { std::arch::asm!("", options(nomem, nostack)) });
+        let has_written = shm.writer.is_in_burst;
+        if self.hush.is_dense(has_written, shm.reader.position()) && shm.reader.peek().is_none() {
+            let start = Instant::now();
+            while start.elapsed() < STREAM {
+                spin_loop();
+            }
+        } else if has_written {
+            (0..ANSWER).for_each(|_| spin_loop());
         }
     }
 }
 
 #[test]
-fn only_a_dense_stream_of_long_messages_is_left_to_run_ahead() {
-    let longest = |has_written, bytes: u64, has_lulls| {
+fn only_a_one_way_stream_of_long_messages_with_no_lulls_is_dense() {
+    let is_ever_dense = |has_written, bytes: u64, has_lulls| {
         let mut hush = Hush::default();
-        let wait = |n: u64| {
-            let length = hush.length(has_written, n * bytes);
+        (1..1000).any(|n| {
             if has_lulls {
                 hush.note_lull();
             }
-            length
-        };
-        (1..1000).map(wait).max()
+            hush.is_dense(has_written, n * bytes)
+        })
     };
-    assert_eq!(longest(false, 1024, false), Some(STREAM));
-    assert_eq!(longest(true, 1024, false), Some(ANSWER));
-    assert_eq!(longest(false, 32, false), Some(0));
-    assert_eq!(longest(false, 1024, true), Some(0));
+    assert!(is_ever_dense(false, 1024, false));
+    assert!(!is_ever_dense(true, 1024, false));
+    assert!(!is_ever_dense(false, 32, false));
+    assert!(!is_ever_dense(false, 1024, true));
 }
