@@ -39,9 +39,10 @@ impl Hush {
 }
 
 impl Worker {
-    /// For the start of a wait. It does nothing if there is another peer, whom it would delay.
+    /// For the start of a wait, when the time of `spent` pauses has passed since any send. It does
+    /// nothing if there is another peer, whom it would delay.
     #[inline(always)]
-    pub(super) fn hush(&mut self) {
+    pub(super) fn hush(&mut self, spent: usize) {
         let Some(shm) = self.protocol.only_ring() else { return };
         let has_written = shm.writer.is_in_burst;
         if self.hush.is_dense(has_written, shm.reader.position()) && shm.reader.peek().is_none() {
@@ -50,7 +51,7 @@ impl Worker {
                 spin_loop();
             }
         } else if has_written {
-            (0..ANSWER).for_each(|_| spin_loop());
+            (spent..ANSWER).for_each(|_| spin_loop());
         }
     }
 }

@@ -97,7 +97,7 @@ impl Worker {
             return Some(value);
         }
         if !timeout.is_zero() {
-            self.hush();
+            self.hush(0);
         }
         // A wait that ends within the first polls never reads the clock.
         let (mut times, mut polls) = (None, if timeout.is_zero() { 1 } else { POLLS });

@@ -110,7 +110,8 @@ impl<'a> Seat<'a> {
             if is_idle {
                 state.worker.pause();
             } else if polls == POLLS && state.idle_since.is_none() {
-                state.worker.hush();
+                // A request has had a turn at the lock of its own, to start.
+                state.worker.hush(matches!(want, Want::Request(_)).into());
             }
             shared.alarm.note_poll();
             polls = if shared.contenders.load(Relaxed) == 0 { polls - 1 } else { 0 };
