@@ -143,9 +143,10 @@ fn dropped_fetches_of_active_messages_keep_their_order() {
 
 #[test]
 fn a_close_that_was_dropped_has_ended_when_the_worker_comes_back() {
-    let pair = Setup::threaded().pair();
+    let pair = Setup::threaded().context(|it| it.close_timeout(Duration::from_millis(300))).pair();
     let (a, _b) = (pair.a.worker.into_async().unwrap(), pair.b.worker.into_async().unwrap());
-    drop(a.send_buffer(pair.to_b, 1, Buffer::new(8)));
+    // No one receives it, so the close lasts until its time-out.
+    drop(a.send_buffer(pair.to_b, 1, Buffer::new(LARGE)));
     futures_executor::block_on(poll_once(&mut Box::pin(a.close(pair.to_b))));
     assert_error(a.into_blocking().state(pair.to_b), ErrorKind::InvalidInput, "has been closed");
 }
