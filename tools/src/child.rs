@@ -11,6 +11,13 @@ use nix::sys::signal::Signal;
 const AFTER_KILL: Duration = Duration::from_secs(2);
 const NAPS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
+/// Starts a process that the kernel kills when the calling thread ends.
+pub fn spawn_tied(command: &mut Command) -> io::Result<process::Child> {
+    // SAFETY: prctl is safe between fork and exec, and the closure allocates nothing.
+    unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+    command.spawn()
+}
+
 pub struct Child(pub process::Child);
 
 impl Child {
@@ -29,9 +36,7 @@ impl Child {
     }
 
     pub fn start(command: &mut Command) -> io::Result<Self> {
-        // SAFETY: prctl is safe between fork and exec, and the closure allocates nothing.
-        unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
-        command.spawn().map(Self)
+        spawn_tied(command).map(Self)
     }
 
     /// Its status, if it ends in time.

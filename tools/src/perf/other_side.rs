@@ -2,15 +2,14 @@
 
 use std::io::Read;
 use std::net::SocketAddr;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use bellpull::Context;
-use nix::sys::signal::Signal;
 
 use super::args::{Args, Cpus};
 use super::device::{self, Needs, is_model};
 use super::session::Watch;
+use crate::child;
 use crate::outcome::{Failure, Result};
 
 /// Starts a follower that connects to `address`. It ends no later than the returned watch.
@@ -55,14 +54,12 @@ fn not_started(error: std::io::Error) -> Failure {
 
 impl Process {
     pub fn command() -> Result<Command> {
-        std::env::current_exe().map(Command::new).map_err(not_started)
+        child::Child::command().map_err(not_started)
     }
 
     pub fn start(command: &mut Command) -> Result<Self> {
         command.stdin(Stdio::null()).stderr(Stdio::null());
-        // SAFETY: prctl is safe between fork and exec, and the closure allocates nothing.
-        unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
-        command.spawn().map(Self).map_err(not_started)
+        child::spawn_tied(command).map(Self).map_err(not_started)
     }
 
     /// How it has ended, if it has and not well.
